@@ -1,0 +1,63 @@
+# `make test` needs Go and, for the race detector, a C compiler. Go fetches the
+# other tools at the versions pinned here and in buf.gen.yaml.
+GOLANGCI_LINT := go run github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v2.15.0
+BUF           := go run github.com/bufbuild/buf/cmd/buf@v1.75.0
+GRPCURL       := github.com/fullstorydev/grpcurl/cmd/grpcurl@v1.9.4
+
+LAB     := internal/lab
+MODULES := . $(LAB)
+PKG     ?= ./...
+
+.PHONY: help test lint fmt proto check-proto check-tidy check-platforms integration bench overload streams fleet
+
+help: ## List the targets.
+	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "  %-16s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
+
+test: ## Run the tests of every module under the race detector.
+	@set -ex; for module in $(MODULES); do go -C $$module test -race -timeout 20m $(PKG); done
+
+lint: ## Lint every module. For one package: make lint MODULES=. PKG=./breaker
+	@set -ex; for module in $(MODULES); do (cd $$module && $(GOLANGCI_LINT) run $(PKG)); done
+
+fmt: ## Format the Go code.
+	$(GOLANGCI_LINT) fmt
+
+proto: ## Format and lint the .proto files, and generate their Go code.
+	$(BUF) format --write
+	$(BUF) lint
+	$(BUF) generate
+
+check-proto: ## Fail unless the generated code is what `make proto` would write.
+	$(BUF) format --diff --exit-code
+	$(BUF) lint
+	@set -e; tmp=$$(mktemp -d); trap 'rm -r "$$tmp"' EXIT; mkdir "$$tmp/committed"; \
+	git ls-files '*.pb.go' | tar -cf - -T - | tar -xf - -C "$$tmp/committed"; \
+	$(BUF) generate --output "$$tmp/generated"; \
+	diff -ru "$$tmp/committed" "$$tmp/generated"
+
+check-tidy: ## Fail unless every go.mod is tidy.
+	@set -ex; for module in $(MODULES); do go -C $$module mod tidy -diff; done
+
+check-platforms: ## Build for Linux, macOS and Windows on amd64 and arm64, and test on 386.
+	@set -ex; for os in linux darwin windows; do for arch in amd64 arm64; do \
+		GOOS=$$os GOARCH=$$arch go build ./...; \
+	done; done
+	GOARCH=386 go test -timeout 20m ./...
+
+integration: bin/grpcurl ## Run the tests that need other programs; .ci/run lists them.
+	PATH="$(CURDIR)/bin:$$PATH" go -C $(LAB) test -tags integration -p 1 -timeout 20m $(PKG)
+
+bin/grpcurl:
+	GOBIN="$(CURDIR)/bin" go install $(GRPCURL)
+
+bench: ## Measure the cost of a call beside other libraries.
+	go -C $(LAB) run ./cmd/cost
+
+overload: ## Measure goodput under overload beside other libraries.
+	go -C $(LAB) run ./cmd/overload all
+
+streams: ## Measure stream backpressure beside plain grpc-go.
+	go -C $(LAB) run ./cmd/streams
+
+fleet: ## Measure a fleet with failing replicas beside gRPC's own balancers.
+	go -C $(LAB) run ./cmd/fleet
