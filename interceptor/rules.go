@@ -1,0 +1,129 @@
+package interceptor
+
+import (
+	"fmt"
+	"maps"
+	"reflect"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+	"sync/atomic"
+
+	"github.com/spillway/spillway/internal/check"
+)
+
+// ruleName matches a service or a method, with or without the leading slash.
+var ruleName = regexp.MustCompile(`^/?[^/\s*]+(/[^/\s*]+)?$`)
+
+// rules resolves the settings P of a method from those given by default, per
+// service and per method. It is safe for concurrent use.
+type rules[P any] struct {
+	base   P
+	byName map[string]*rule[P] // without the leading slash
+}
+
+type rule[P any] struct {
+	key      string // as the user wrote it
+	settings P      // merged with the less specific ones
+	matched  atomic.Bool
+}
+
+// newRules merges the Default and Methods fields of a config, and adds what is
+// wrong with them to bad. validate sees merged settings, so it can compare
+// fields; a fault is reported where it first appears, not where it is inherited.
+func newRules[P any](bad *check.List, base P, methods map[string]P, validate func(P) error) *rules[P] {
+	r := &rules[P]{base: base, byName: make(map[string]*rule[P], len(methods))}
+	bad.Nest("Default", validate(base))
+
+	// In this order a service comes before its methods.
+	keys := slices.SortedFunc(maps.Keys(methods), func(a, b string) int {
+		return strings.Compare(strings.TrimPrefix(a, "/")+"\x00"+a, strings.TrimPrefix(b, "/")+"\x00"+b)
+	})
+	for _, key := range keys {
+		field, name := fmt.Sprintf("Methods[%q]", key), strings.TrimPrefix(key, "/")
+		check.That(bad, ruleName.MatchString(key), field, "not a gRPC name", `"pkg.Service" or "pkg.Service/Method"`)
+		if twin := r.byName[name]; twin != nil {
+			check.That(bad, false, field, "the same name as "+strconv.Quote(twin.key), "one of the two")
+		}
+		parent := base
+		if service := r.byName[serviceOf(name)]; service != nil {
+			parent = service.settings
+		}
+		merged := parent
+		overlay(reflect.ValueOf(&merged).Elem(), reflect.ValueOf(methods[key]))
+		r.byName[name] = &rule[P]{key: key, settings: merged}
+		bad.Nest(field, newFaults(validate(parent), validate(merged)))
+	}
+	return r
+}
+
+// newFaults returns the faults in own that are not in inherited.
+func newFaults(inherited, own error) error {
+	var before, after check.List
+	before.Nest("", inherited)
+	after.Nest("", own)
+	after = slices.DeleteFunc(after, func(e *check.Error) bool {
+		return slices.ContainsFunc(before, func(b *check.Error) bool { return *b == *e })
+	})
+	for _, e := range after {
+		e.Field = strings.TrimPrefix(e.Field, ".")
+	}
+	return after.Err()
+}
+
+// overlay copies what is set in src over dst. A struct of exported fields is
+// merged field by field; anything else is one value.
+func overlay(dst, src reflect.Value) {
+	switch {
+	case src.IsZero():
+	case isSettings(src.Type()):
+		for i := range src.NumField() {
+			overlay(dst.Field(i), src.Field(i))
+		}
+	default:
+		dst.Set(src)
+	}
+}
+
+func isSettings(t reflect.Type) bool {
+	if t.Kind() != reflect.Struct {
+		return false
+	}
+	for field := range t.Fields() {
+		if !field.IsExported() {
+			return false
+		}
+	}
+	return true
+}
+
+func serviceOf(name string) string {
+	service, _, _ := strings.Cut(name, "/")
+	return service
+}
+
+// resolve returns the settings of a method, which callers must not change, and
+// notes that its rules have matched.
+func (r *rules[P]) resolve(method string) *P {
+	name, settings := strings.TrimPrefix(method, "/"), &r.base
+	for _, match := range [...]*rule[P]{r.byName[serviceOf(name)], r.byName[name]} {
+		if match != nil {
+			match.matched.Store(true)
+			settings = &match.settings
+		}
+	}
+	return settings
+}
+
+// unmatched returns the keys of the rules that no resolved method has matched.
+func (r *rules[P]) unmatched() []string {
+	var keys []string
+	for _, rule := range r.byName {
+		if !rule.matched.Load() {
+			keys = append(keys, rule.key)
+		}
+	}
+	slices.Sort(keys)
+	return keys
+}
