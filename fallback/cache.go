@@ -1,0 +1,170 @@
+package fallback
+
+import (
+	"cmp"
+	"container/list"
+	"context"
+	"fmt"
+	"strings"
+	"sync"
+	"time"
+
+	"google.golang.org/protobuf/proto"
+
+	"github.com/spillway/spillway/internal/check"
+)
+
+const (
+	defaultMaxAge   = 5 * time.Minute
+	defaultMaxBytes = 16 << 20
+
+	// entryOverhead is about what an entry costs beyond its key and messages.
+	entryOverhead = 256
+)
+
+// CacheConfig configures a cache of last good replies to requests of type Req.
+type CacheConfig[Req proto.Message] struct {
+	// Key names the question that a call asks. Calls with the same key get each
+	// other's replies, so it must hold everything that the reply depends on:
+	// above all, who is asking. A call whose key is empty bypasses the cache.
+	// It is required.
+	Key func(ctx context.Context, req Req) string
+	// MaxAge is the age at which a reply is no longer served. Zero means 5m.
+	MaxAge time.Duration
+	// MaxBytes bounds the memory of keys, replies and bookkeeping. The replies
+	// stored longest ago make room. Zero means 16 MiB.
+	MaxBytes int
+}
+
+// Validate returns an error that names every bad field.
+func (c CacheConfig[Req]) Validate() error {
+	var bad check.List
+	check.That(&bad, c.Key != nil, "Key", "nil", "a function that names the user and the question")
+	check.NotNegative(&bad, "MaxAge", c.MaxAge)
+	check.That(&bad, c.MaxBytes == 0 || c.MaxBytes >= 2*entryOverhead, "MaxBytes", c.MaxBytes,
+		fmt.Sprintf("%d or more", 2*entryOverhead))
+	return bad.Err()
+}
+
+// NewCache returns a fallback that answers with the last good reply to a call
+// with the same key. It is never asked while calls succeed. Of a server stream
+// it keeps all the messages, if the stream ends well within 1 MiB.
+func NewCache[Req proto.Message](cfg CacheConfig[Req]) (*Fallback, error) {
+	if err := cfg.Validate(); err != nil {
+		return nil, err
+	}
+	c := &cache{
+		maxAge:   cmp.Or(cfg.MaxAge, defaultMaxAge),
+		maxBytes: cmp.Or(cfg.MaxBytes, defaultMaxBytes),
+		entries:  make(map[cacheKey]*list.Element),
+		key: func(ctx context.Context, req proto.Message) string {
+			if typed, ok := req.(Req); ok {
+				return cfg.Key(ctx, typed)
+			}
+			return ""
+		},
+	}
+	return &Fallback{[]source{{kind: FromCache, request: nameOf[Req](), cache: c}}}, nil
+}
+
+type cacheKey struct{ scope, key string }
+
+// An entry is a reply, or the note that one was forgotten. Either outranks the
+// reply to any call that began before asOf: without the note, a slow success
+// could bring back what a later PermissionDenied had removed.
+type entry struct {
+	key       cacheKey
+	replies   replies
+	forgotten bool
+	asOf      time.Time
+	stored    time.Time
+}
+
+func (e *entry) bytes() int {
+	return entryOverhead + len(e.key.scope) + len(e.key.key) + e.replies.bytes
+}
+
+type cache struct {
+	key      func(context.Context, proto.Message) string
+	maxAge   time.Duration
+	maxBytes int
+
+	mu      sync.Mutex
+	entries map[cacheKey]*list.Element
+	order   list.List // of *entry, the next to go last
+	size    Stats
+}
+
+func (c *cache) load(key cacheKey) (_ replies, age time.Duration, ok bool) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	place := c.entries[key]
+	if place == nil {
+		return replies{}, 0, false
+	}
+	e := place.Value.(*entry)
+	age = time.Since(e.stored)
+	return e.replies, age, !e.forgotten && age < c.maxAge
+}
+
+func (c *cache) store(key cacheKey, r replies, began time.Time) {
+	c.put(&entry{key: key, replies: r, asOf: began, stored: time.Now()})
+}
+
+func (c *cache) forget(key cacheKey) {
+	now := time.Now()
+	c.put(&entry{key: key, forgotten: true, asOf: now, stored: now})
+}
+
+func (c *cache) put(e *entry) {
+	e.key.key = strings.Clone(e.key.key) // it may be a slice of a large request
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	old := c.entries[e.key]
+	if old != nil {
+		if e.asOf.Before(old.Value.(*entry).asOf) {
+			return
+		}
+		c.removeLocked(old)
+	}
+	if e.bytes() > c.maxBytes {
+		return
+	}
+	if e.forgotten && old == nil {
+		// A flood of NotFound must not push out good replies.
+		c.entries[e.key] = c.order.PushBack(e)
+	} else {
+		c.entries[e.key] = c.order.PushFront(e)
+	}
+	c.countLocked(e, +1)
+	c.trimLocked(e.stored)
+}
+
+func (c *cache) trimLocked(now time.Time) {
+	for last := c.order.Back(); last != nil; last = c.order.Back() {
+		if c.size.Bytes <= c.maxBytes && now.Sub(last.Value.(*entry).stored) < c.maxAge {
+			return
+		}
+		c.removeLocked(last)
+	}
+}
+
+func (c *cache) removeLocked(place *list.Element) {
+	e := c.order.Remove(place).(*entry)
+	delete(c.entries, e.key)
+	c.countLocked(e, -1)
+}
+
+func (c *cache) countLocked(e *entry, sign int) {
+	c.size.Bytes += sign * e.bytes()
+	if !e.forgotten {
+		c.size.Entries += sign
+	}
+}
+
+func (c *cache) stats() Stats {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.trimLocked(time.Now())
+	return c.size
+}

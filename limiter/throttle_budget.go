@@ -1,0 +1,95 @@
+package limiter
+
+import "math"
+
+const (
+	throttleClasses = int(Critical)
+	// rankBuckets is how finely the demand of one class is recorded.
+	rankBuckets = 32
+
+	// probeShare of every class is always sent, to learn of a recovery.
+	probeShare = 0.02
+	// spareCalls are added to each budget, so that a shed or two among a
+	// handful of calls refuses nothing.
+	spareCalls = 2
+	// maxCut bounds the factor by which one round can lower what is sent, so
+	// that a short stall of the server does not starve it afterwards.
+	maxCut = 3
+	// stallRounds in a row with sheds alone mean that the server accepts nothing.
+	stallRounds = 2
+)
+
+// throttleClass numbers the priorities from 0, the last to be refused.
+func throttleClass(p Priority) int { return int(Critical - p.orNormal()) }
+
+type throttleReplies struct{ accepts, sheds float64 }
+
+func (r throttleReplies) total() float64 { return r.accepts + r.sheds }
+
+// A throttleBudget decides which calls fit in what the server can take. Every
+// call has a position on one line, by class and then by rank. At the end of a
+// round the budget is spent along that line on the demand seen lately, and the
+// calls beyond the point where it runs out are refused in the next round.
+// Each round weighs twice as much as the one before.
+type throttleBudget struct {
+	demand  [throttleClasses * rankBuckets]float64
+	round   throttleReplies
+	earlier throttleReplies
+
+	cleanRounds, shedRounds int // in a row: without a shed, and without an accept
+
+	cutoff float64
+	share  float64
+}
+
+func newThrottleBudget() *throttleBudget {
+	return &throttleBudget{cutoff: math.Inf(1), share: 1}
+}
+
+// request records a call and reports whether it fits.
+func (b *throttleBudget) request(class int, rank float64) bool {
+	if !(rank > 0) { // NaN too
+		rank = 0
+	}
+	position := (float64(class) + min(rank, 1-1e-9)) * rankBuckets
+	b.demand[int(position)]++
+	return position < b.cutoff || rank < probeShare
+}
+
+func (b *throttleBudget) stalled() bool { return b.shedRounds >= stallRounds }
+
+func (b *throttleBudget) endRound(ratio float64) {
+	switch {
+	case b.round.total() == 0:
+	case b.round.sheds == 0:
+		b.cleanRounds, b.shedRounds = b.cleanRounds+1, 0
+	case b.round.accepts == 0:
+		b.cleanRounds, b.shedRounds = 0, b.shedRounds+1
+	default:
+		b.cleanRounds, b.shedRounds = 0, 0
+	}
+	recent := throttleReplies{b.earlier.accepts + b.round.accepts, b.earlier.sheds + b.round.sheds}
+	calls := max(ratio*recent.accepts, recent.total()/maxCut) + spareCalls
+	// A server that shed nothing may have any amount of room, so find it fast.
+	b.spend(math.Ldexp(calls, b.cleanRounds))
+
+	b.round, b.earlier = throttleReplies{}, throttleReplies{recent.accepts / 2, recent.sheds / 2}
+	for i := range b.demand {
+		b.demand[i] /= 2
+	}
+}
+
+// spend moves the cutoff to where the demand adds up to calls.
+func (b *throttleBudget) spend(calls float64) {
+	b.cutoff, b.share = math.Inf(1), 1
+	var total float64
+	for i, demand := range b.demand {
+		if total <= calls && calls < total+demand {
+			b.cutoff = float64(i) + (calls-total)/demand
+		}
+		total += demand
+	}
+	if calls < total {
+		b.share = calls / total
+	}
+}
