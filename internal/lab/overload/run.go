@@ -1,0 +1,167 @@
+package overload
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/spillway/spillway/internal/lab/load"
+	"github.com/spillway/spillway/internal/lab/proc"
+)
+
+const (
+	serverCore, clientCore = 0, 1
+
+	capacityWarmUp = 300 * time.Millisecond
+	capacityLength = 1500 * time.Millisecond
+
+	emptyRounds = 7
+	emptyWarmUp = 250 * time.Millisecond
+)
+
+// ErrTooFast means that a cell asks for more calls a second than [Lab.MaxRate].
+var ErrTooFast = errors.New("more load than one core can generate")
+
+// ServeChild plays the server or the client and exits, if this process was
+// started as one. Call it first in main.
+func ServeChild() {
+	serverRole().Serve()
+	openLoopRole().Serve()
+	closedLoopRole().Serve()
+}
+
+// A Lab runs cells and keeps their results.
+type Lab struct {
+	Store Store
+	// CapacityAge is how long a measured capacity is used before it is measured again.
+	CapacityAge time.Duration
+	// MaxRate is the most calls a second that a cell may ask for.
+	MaxRate float64
+	// Seed picks the send times.
+	Seed uint64
+	// Profile, if not empty, is a file for the processor profile of a cell's server.
+	Profile string
+}
+
+// Run runs one cell and stores its result.
+func (l Lab) Run(ctx context.Context, cell Cell) (Result, error) {
+	run := l.runOpenLoop
+	if cell.Scenario.Name == empty {
+		run = runEmpty
+	}
+	result, err := run(ctx, cell)
+	if err != nil {
+		return result, fmt.Errorf("%s %s %s: %w", cell.Workload, cell.Contender, cell.Scenario.Name, err)
+	}
+	return result, l.Store.put(resultKey(cell.Workload, cell.Contender, cell.Scenario.Name), result)
+}
+
+func (l Lab) runOpenLoop(ctx context.Context, cell Cell) (Result, error) {
+	capacity, err := l.capacity(ctx, cell)
+	if err != nil {
+		return Result{}, err
+	}
+	if rate := cell.Scenario.peak() * capacity; rate > l.MaxRate {
+		return Result{}, fmt.Errorf("%.0f calls/s is %w", rate, ErrTooFast)
+	}
+	orders := cell.Scenario.orders(capacity, l.Seed)
+	var calls traffic
+	served, err := withServer(ctx, serverOrders{cell.Workload, cell.Contender, l.Profile}, func(t target) (err error) {
+		orders.Target = t
+		calls, err = openLoopRole().Call(ctx, clientCore, orders)
+		return err
+	})
+	if err != nil {
+		return Result{}, err
+	}
+	return summarize(cell, capacity, calls, served.arrivals), nil
+}
+
+// capacity returns the closed-loop throughput of the cell's unprotected server.
+// A shared machine's speed drifts, so an old figure is measured again.
+func (l Lab) capacity(ctx context.Context, cell Cell) (float64, error) {
+	c, err := contenderNamed(cell.Contender)
+	if err != nil {
+		return 0, err
+	}
+	var last struct {
+		Rate float64
+		At   time.Time
+	}
+	key := resultKey(cell.Workload, c.control(), "capacity")
+	if _, err := l.Store.get(key, &last); err != nil || time.Since(last.At) < l.CapacityAge {
+		return last.Rate, err
+	}
+	speed, err := throughput(ctx, cell.Workload, c.control(), capacityWarmUp, capacityLength)
+	if err != nil {
+		return 0, err
+	}
+	last.Rate, last.At = speed.Rate, time.Now()
+	return last.Rate, l.Store.put(key, last)
+}
+
+// runEmpty alternates between the unprotected server and the contender, so
+// that a drift in the machine's speed falls on both.
+func runEmpty(ctx context.Context, cell Cell) (Result, error) {
+	var rates, costs, rateRatios, costRatios []float64
+	for range emptyRounds {
+		bare, err := throughput(ctx, cell.Workload, none, emptyWarmUp, cell.Scenario.During)
+		if err != nil {
+			return Result{}, err
+		}
+		ours, err := throughput(ctx, cell.Workload, cell.Contender, emptyWarmUp, cell.Scenario.During)
+		if err != nil {
+			return Result{}, err
+		}
+		rates, rateRatios = append(rates, bare.Rate), append(rateRatios, ours.Rate/bare.Rate)
+		costs, costRatios = append(costs, bare.Cost), append(costRatios, ours.Cost/bare.Cost)
+	}
+	median := func(values []float64) float64 { return load.Quantile(values, 0.5) }
+	return Result{Cell: cell, Empty: &EmptyResult{
+		Bare:  Speed{Rate: median(rates), Cost: median(costs)},
+		Ratio: Speed{Rate: median(rateRatios), Cost: median(costRatios)},
+	}}, nil
+}
+
+func throughput(ctx context.Context, workload, contender string, warmUp, length time.Duration) (Speed, error) {
+	var rate float64
+	served, err := withServer(ctx, serverOrders{Workload: workload, Contender: contender}, func(t target) (err error) {
+		rate, err = closedLoopRole().Call(ctx, clientCore, closedLoopOrders{t, warmUp, length})
+		return err
+	})
+	if err != nil {
+		return Speed{}, err
+	}
+	calls := served.arrivals.between(time.Time{}, time.Now())
+	return Speed{Rate: rate, Cost: served.processor.Seconds() / float64(calls)}, nil
+}
+
+// A service is what a server did in its life.
+type service struct {
+	arrivals  arrivals
+	processor time.Duration
+}
+
+// withServer runs use against a fresh server.
+func withServer(ctx context.Context, orders serverOrders, use func(target) error) (service, error) {
+	server, err := serverRole().Start(ctx, serverCore, orders)
+	if err != nil {
+		return service{}, err
+	}
+	defer server.Kill()
+	news, err := server.Recv()
+	if err != nil {
+		return service{}, err
+	}
+	if err := use(target{news.Addr, orders.Workload, orders.Contender}); err != nil {
+		return service{}, err
+	}
+	return stop(server)
+}
+
+func stop(server *proc.Child[serverNews]) (service, error) {
+	server.Stop()
+	news, err := server.Recv()
+	return service{news.Arrivals, server.Kill()}, err
+}

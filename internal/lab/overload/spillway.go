@@ -1,0 +1,3 @@
+package overload
+
+func spillways() []contender { return nil }
