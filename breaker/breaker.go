@@ -1,0 +1,257 @@
+package breaker
+
+import (
+	"fmt"
+	"math"
+	"math/rand/v2"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/spillway/spillway/internal/events"
+)
+
+// A Breaker guards one dependency. It is safe for concurrent use.
+type Breaker struct {
+	// A healthy call reads these and takes no lock. They are written under mu.
+	gate       atomic.Pointer[gate]
+	wakeAt     atomic.Int64 // the next Instant at which time alone changes something
+	slow, hang watch
+
+	mu         sync.Mutex
+	cfg        Config // with defaults
+	now        Instant
+	window     window
+	windowed   uint64  // how many of the successes the window has seen
+	until      Instant // when the open time or the override ends
+	recheck    Instant // when to judge the window again, for calls that are still overdue
+	openedAt   Instant
+	openReason string
+	badProbes  int       // since the breaker was last closed
+	goodProbes int       // in this half-open state
+	probes     []Instant // the starts of running probes, oldest first
+	forced     bool
+	forcedTill time.Time
+	latest     Change
+	totals     Stats // only the counters, but for Successes
+	listeners  []func(Change)
+	changes    events.Queue[Change]
+	changed    bool // since the lock was taken
+
+	// Far from gate, so that the one write of a healthy call spares its cache line.
+	successes atomic.Uint64
+}
+
+// A gate is what a call must know of the breaker. It never changes once published.
+type gate struct {
+	state State
+	// generation grows with each change of state, so that a result from an
+	// earlier state never moves a later one.
+	generation uint64
+	slowCall   time.Duration
+	// untimed says that the breaker is closed and a success needs no clock.
+	untimed bool
+}
+
+// New returns a closed breaker. The error names every bad field of cfg.
+func New(cfg Config) (*Breaker, error) {
+	if err := cfg.Validate(); err != nil {
+		return nil, fmt.Errorf("breaker: %w", err)
+	}
+	b := &Breaker{cfg: cfg.withDefaults(), now: math.MinInt64, until: endOfTime, recheck: endOfTime}
+	b.window = newWindow(&b.cfg)
+	b.wakeAt.Store(int64(endOfTime))
+	b.publishLocked(Closed, 0)
+	return b, nil
+}
+
+// State returns the breaker's state.
+func (b *Breaker) State() State {
+	if wakeAt := Instant(b.wakeAt.Load()); wakeAt != endOfTime && Now() >= wakeAt {
+		b.lock()
+		b.unlock()
+	}
+	return b.gate.Load().state
+}
+
+// Stats returns the breaker's condition and counters.
+func (b *Breaker) Stats() Stats {
+	now := b.lock()
+	defer b.unlock()
+	s := b.totals
+	s.State, s.Since, s.Reason, s.Forced = b.gate.Load().state, b.latest.At, b.latest.Reason, b.forced
+	s.Successes = b.successes.Load()
+	switch {
+	case s.State == Closed:
+		b.flushLocked(now)
+		t, _ := b.window.judged(now)
+		s.WindowCalls, s.WindowFailures, s.WindowSlow = int(t.calls), int(t.failed), int(t.slow)
+	case s.State == Open && b.until != endOfTime:
+		s.RetryAfter = b.until.Sub(now)
+	}
+	return s
+}
+
+func (b *Breaker) lock() Instant { return b.lockAt(Now()) }
+
+// lockAt takes the lock and applies, in order, all that has fallen due. It
+// returns the time to use under the lock, which never runs backwards.
+func (b *Breaker) lockAt(now Instant) Instant {
+	b.mu.Lock()
+	b.now = max(b.now, now)
+	for due := b.nextDueLocked(); due <= b.now; due = b.nextDueLocked() {
+		switch due {
+		case b.until:
+			if b.forced {
+				b.moveLocked(Closed, "the override ended")
+			} else {
+				b.moveLocked(HalfOpen, "the open time ended")
+			}
+		case b.slow.nextDue():
+			n, _ := b.slow.expire()
+			b.overdueLocked(sample{at: due, n: n, slow: true}, false)
+		case b.hang.nextDue():
+			n, wasSlow := b.hang.expire()
+			b.overdueLocked(sample{at: due, n: n, failed: true, slow: wasSlow, cause: "hung"}, wasSlow)
+		case b.recheck:
+			b.recheck = endOfTime
+			b.judgeLocked(due)
+		}
+	}
+	return b.now
+}
+
+func (b *Breaker) nextDueLocked() Instant {
+	return min(b.until, b.slow.nextDue(), b.hang.nextDue(), b.recheck)
+}
+
+// unlock releases the lock and then tells the listeners what happened under it.
+func (b *Breaker) unlock() {
+	if due := int64(b.nextDueLocked()); due != b.wakeAt.Load() {
+		b.wakeAt.Store(due)
+	}
+	changed := b.changed
+	b.changed = false
+	b.mu.Unlock()
+	if changed {
+		b.changes.Flush(b.tell)
+	}
+}
+
+func (b *Breaker) tell(c Change) {
+	b.mu.Lock()
+	listeners := b.listeners
+	b.mu.Unlock()
+	for _, fn := range listeners {
+		fn(c)
+	}
+}
+
+// overdueLocked records calls that are still running past a limit.
+func (b *Breaker) overdueLocked(s sample, countedSlow bool) {
+	if s.n == 0 {
+		return
+	}
+	if b.window.kind == Adaptive && b.recheck == endOfTime {
+		// If every caller is stuck, no later failure will come to show that the trouble lasts.
+		b.recheck = s.at.add(b.cfg.Period / 2)
+	}
+	b.recordLocked(s, countedSlow)
+}
+
+// recordLocked counts bad calls, of which the slowness may have been counted before.
+func (b *Breaker) recordLocked(s sample, countedSlow bool) {
+	if s.failed {
+		b.totals.Failures += uint64(s.n)
+	}
+	if s.slow && !countedSlow {
+		b.totals.Slow += uint64(s.n)
+	}
+	if b.gate.Load().state == HalfOpen {
+		b.badProbes++
+		if s.failed {
+			b.openLocked(withDetail("a probe failed", s.cause))
+		} else {
+			b.openLocked("a probe was slow")
+		}
+		return
+	}
+	b.flushLocked(s.at)
+	if countedSlow {
+		b.window.failSlow(s)
+	} else {
+		b.window.addBad(s)
+	}
+	b.judgeLocked(s.at)
+}
+
+// succeedLocked acts on a success that has just been added to the total.
+func (b *Breaker) succeedLocked(now Instant) {
+	if b.gate.Load().state == Closed {
+		b.flushLocked(now)
+		return
+	}
+	b.goodProbes++
+	b.closeIfProvenLocked()
+}
+
+func (b *Breaker) closeIfProvenLocked() {
+	if b.goodProbes >= b.cfg.Probes {
+		b.moveLocked(Closed, fmt.Sprintf("%d of %[1]d probes succeeded", b.goodProbes))
+	}
+}
+
+// flushLocked moves the successes that were counted without the lock into the window.
+func (b *Breaker) flushLocked(now Instant) {
+	if n := b.successes.Load() - b.windowed; n > 0 {
+		b.windowed += n
+		b.window.addSuccesses(int64(n), now)
+	}
+}
+
+func (b *Breaker) judgeLocked(now Instant) {
+	if b.forced {
+		return
+	}
+	b.flushLocked(now)
+	if reason := b.window.verdict(&b.cfg, now); reason != "" {
+		b.openLocked(reason)
+	}
+}
+
+func (b *Breaker) openLocked(reason string) {
+	d := b.cfg.openTime(b.badProbes)
+	d -= time.Duration(float64(d) * b.cfg.Jitter * rand.Float64())
+	b.moveLocked(Open, fmt.Sprintf("%s; next probe in %v", reason, rounded(d)))
+	b.openReason, b.openedAt, b.until = reason, b.now, b.now.add(d)
+}
+
+// moveLocked enters a state afresh: no window, no probes, no override.
+func (b *Breaker) moveLocked(to State, reason string) {
+	from := b.gate.Load()
+	b.publishLocked(to, from.generation+1)
+	b.slow.clear()
+	b.hang.clear()
+	b.window, b.windowed = newWindow(&b.cfg), b.successes.Load()
+	b.until, b.recheck = endOfTime, endOfTime
+	b.probes, b.goodProbes = nil, 0
+	b.forced = false
+	if to == Closed {
+		b.badProbes = 0
+	}
+	if to == Open && from.state != Open {
+		b.totals.Opened++
+	}
+	b.latest = Change{From: from.state, To: to, At: time.Now(), Reason: reason}
+	b.changes.Push(b.latest)
+	b.changed = true
+}
+
+func (b *Breaker) publishLocked(state State, generation uint64) {
+	b.gate.Store(&gate{
+		state:      state,
+		generation: generation,
+		slowCall:   b.cfg.SlowCall,
+		untimed:    state == Closed && b.cfg.SlowCall == Never && b.cfg.Window != LastPeriod,
+	})
+}
