@@ -132,6 +132,9 @@ func (a *Answer) Next(reply proto.Message) error {
 	if len(a.rest.messages) == 0 {
 		return io.EOF
 	}
+	if reply == nil {
+		return fmt.Errorf("%w: the method does not give protobuf messages", ErrWrongType)
+	}
 	if err := match("gives", a.rest.name, proto.MessageName(reply)); err != nil {
 		return err
 	}

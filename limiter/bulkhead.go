@@ -39,6 +39,7 @@ type BulkheadStats struct {
 	Limit    int
 	InFlight int
 	Peak     int // the highest InFlight so far
+	Queue    int // how many calls may wait
 	Waiting  int
 
 	Admitted uint64
@@ -111,9 +112,11 @@ func (b *Bulkhead) Acquire(ctx context.Context) (BulkheadPermit, error) {
 func (b *Bulkhead) Stats() BulkheadStats {
 	b.mu.Lock()
 	defer b.mu.Unlock()
+	cfg := b.cfg.Load()
 	taken, inFlight := b.load()
 	return BulkheadStats{
-		Limit:    b.cfg.Load().Limit,
+		Limit:    cfg.Limit,
+		Queue:    cfg.Queue,
 		InFlight: int(max(inFlight, 0)),
 		Peak:     int(b.peak.Load()),
 		Waiting:  b.queue.Len(),

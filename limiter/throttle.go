@@ -11,6 +11,9 @@ import (
 // server is shedding.
 var ErrThrottled = errors.New("throttled while the server sheds load")
 
+// ErrShed is returned for a call that an overloaded server refused.
+var ErrShed = errors.New("server is overloaded")
+
 const (
 	// The cutoff is recomputed at the end of a round. A round lasts until it
 	// has both minRound and roundSamples, or until maxRound.
@@ -47,7 +50,6 @@ type Throttle struct {
 	roundStart time.Time
 	calmAt     [throttleClasses]time.Time // when each class is free again
 	pushbackAt time.Time                  // when the server wants to be called again
-	throttling bool
 	refused    uint64
 	sheds      uint64
 }
@@ -56,9 +58,6 @@ type Throttle struct {
 type ThrottleStats struct {
 	// Share is the part of recent calls that the throttle lets through, from 0 to 1.
 	Share float64
-	// Throttling is true from the first refusal until the server has shed
-	// nothing for a few seconds.
-	Throttling bool
 
 	Refused uint64 // calls refused here
 	Sheds   uint64 // calls that the server shed
@@ -111,7 +110,6 @@ func (t *Throttle) Allow(priority Priority, rank float64) (retryAfter time.Durat
 		return 0, nil
 	}
 	t.refused++
-	t.throttling = true
 	return max(t.pushbackAt.Sub(now), minRound), ErrThrottled
 }
 
@@ -165,7 +163,6 @@ func (t *Throttle) Stats() ThrottleStats {
 	if t.advanceLocked(now) && now.Before(t.calmAt[throttleClasses-1]) {
 		stats.Share = t.budget.share
 	}
-	stats.Throttling = t.throttling
 	return stats
 }
 
@@ -175,7 +172,7 @@ func (t *Throttle) advanceLocked(now time.Time) bool {
 		return false
 	}
 	if now.Sub(t.calmAt[throttleClasses-1]) >= restAfter {
-		t.budget, t.throttling = nil, false
+		t.budget = nil
 		t.awake.Store(false)
 		return false
 	}

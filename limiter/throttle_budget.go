@@ -7,8 +7,8 @@ const (
 	// rankBuckets is how finely the demand of one class is recorded.
 	rankBuckets = 32
 
-	// probeShare of every class is always sent, to learn of a recovery.
-	probeShare = 0.02
+	// One in probeEvery calls beyond the cutoff is sent, to learn of a recovery.
+	probeEvery = 50
 	// spareCalls are added to each budget, so that a shed or two among a
 	// handful of calls refuses nothing.
 	spareCalls = 2
@@ -40,6 +40,7 @@ type throttleBudget struct {
 
 	cutoff float64
 	share  float64
+	beyond uint
 }
 
 func newThrottleBudget() *throttleBudget {
@@ -53,7 +54,11 @@ func (b *throttleBudget) request(class int, rank float64) bool {
 	}
 	position := (float64(class) + min(rank, 1-1e-9)) * rankBuckets
 	b.demand[int(position)]++
-	return position < b.cutoff || rank < probeShare
+	if position < b.cutoff {
+		return true
+	}
+	b.beyond++
+	return b.beyond%probeEvery == 0
 }
 
 func (b *throttleBudget) stalled() bool { return b.shedRounds >= stallRounds }

@@ -1,0 +1,142 @@
+package interceptor
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"sync"
+	"sync/atomic"
+
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
+	"github.com/spillway/spillway/breaker"
+)
+
+// A Client protects the calls made on any number of connections. Connections
+// with the same target share their breakers, throttles and bulkheads. It is
+// safe for concurrent use, starts no goroutine, and needs no closing.
+type Client struct {
+	rules   atomic.Pointer[clientRules] // replaced under mu
+	methods *breaker.Registry[*clientMethod]
+	targets clientTargets
+	report  reporter
+
+	// mu is held to change rules and to bring a method in line with them.
+	mu     sync.Mutex
+	locked atomic.Bool // mu is held, so events must wait
+}
+
+// NewClient returns a client, or an error that names every bad field of cfg.
+func NewClient(cfg ClientConfig) (*Client, error) {
+	c := new(Client)
+	var err error
+	if c.methods, err = breaker.NewRegistry(0, c.newMethod); err != nil {
+		return nil, err
+	}
+	if err := c.Update(cfg); err != nil {
+		return nil, err
+	}
+	return c, nil
+}
+
+// DialOptions returns opts with the client's interceptors around them. Chained
+// interceptors in opts see real failures and refusals, never a fallback, and
+// each attempt of a retry interceptor passes the policies on its own.
+func (c *Client) DialOptions(opts ...grpc.DialOption) []grpc.DialOption {
+	return slices.Concat(
+		[]grpc.DialOption{grpc.WithChainUnaryInterceptor(c.fallbackUnary), grpc.WithChainStreamInterceptor(c.fallbackStream)},
+		opts,
+		[]grpc.DialOption{grpc.WithChainUnaryInterceptor(c.guardUnary), grpc.WithChainStreamInterceptor(c.guardStream)},
+	)
+}
+
+// Unary returns all the policies as one interceptor, for a hand-made chain. Put
+// it last: it must be inside any interceptor that retries or hedges.
+func (c *Client) Unary() grpc.UnaryClientInterceptor {
+	return func(ctx context.Context, method string, req, reply any, cc *grpc.ClientConn, invoker grpc.UnaryInvoker, opts ...grpc.CallOption) error {
+		if !c.rules.Load().anyFallback {
+			setDegraded(opts, nil)
+			return c.guardUnary(ctx, method, req, reply, cc, invoker, opts...)
+		}
+		guarded := func(ctx context.Context, method string, req, reply any, cc *grpc.ClientConn, opts ...grpc.CallOption) error {
+			return c.guardUnary(ctx, method, req, reply, cc, invoker, opts...)
+		}
+		return c.fallbackUnary(ctx, method, req, reply, cc, guarded, opts...)
+	}
+}
+
+// Stream is [Client.Unary] for the three kinds of stream.
+func (c *Client) Stream() grpc.StreamClientInterceptor {
+	return func(ctx context.Context, desc *grpc.StreamDesc, cc *grpc.ClientConn, method string, streamer grpc.Streamer, opts ...grpc.CallOption) (grpc.ClientStream, error) {
+		guarded := func(ctx context.Context, desc *grpc.StreamDesc, cc *grpc.ClientConn, method string, opts ...grpc.CallOption) (grpc.ClientStream, error) {
+			return c.guardStream(ctx, desc, cc, method, streamer, opts...)
+		}
+		return c.fallbackStream(ctx, desc, cc, method, guarded, opts...)
+	}
+}
+
+// Update replaces the config, or on an error changes nothing. Each call runs
+// wholly under the old config or the new. Breakers keep their state, permits
+// that are held drain, and listeners and overrides set from code stay.
+func (c *Client) Update(cfg ClientConfig) error {
+	next, err := cfg.compile()
+	if err != nil {
+		return fmt.Errorf("interceptor: %w", err)
+	}
+	c.lock()
+	previous := c.rules.Load()
+	var resets []Override
+	if previous != nil {
+		next.manual = previous.manual
+		resets = newResets(previous.config.Overrides, next.config.Overrides)
+	}
+	c.report.logger.Store(cfg.Logger)
+	c.rules.Store(next)
+	c.unlock()
+	c.apply(resets)
+	return nil
+}
+
+// Config returns a copy of the config in force, as it was given.
+func (c *Client) Config() ClientConfig { return c.rules.Load().config.clone() }
+
+// Listen adds a listener, until stop is called.
+func (c *Client) Listen(l Listener) (stop func()) { return c.report.listen(l) }
+
+// apply brings every method in line with the rules now rather than at its next
+// call, since calls may be waiting in its bulkhead.
+func (c *Client) apply(resets []Override) {
+	for m := range c.methods.All() {
+		m.refresh(slices.ContainsFunc(resets, m.covered))
+	}
+}
+
+func (c *Client) lock() {
+	c.mu.Lock()
+	c.locked.Store(true)
+}
+
+func (c *Client) unlock() {
+	c.locked.Store(false)
+	c.mu.Unlock()
+	c.report.queue.Flush(c.report.deliver)
+}
+
+// event reports e, which has its time. An event that comes while mu is held is
+// left for unlock to deliver, so that a listener may call Update.
+func (c *Client) event(e Event) {
+	c.report.queue.Push(e)
+	if !c.locked.Load() {
+		c.report.queue.Flush(c.report.deliver)
+	}
+}
+
+// Retriable reports whether an immediate retry of a call that failed with err
+// makes sense: it is Unavailable, and not a [Rejection]. Give it to
+// go-grpc-middleware's retry.WithRetriable, which otherwise spends every attempt
+// on an open breaker and ignores a server's pushback.
+func Retriable(err error) bool {
+	return status.Code(err) == codes.Unavailable && !isRejection(err)
+}

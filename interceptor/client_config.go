@@ -1,0 +1,213 @@
+package interceptor
+
+import (
+	"cmp"
+	"fmt"
+	"log/slog"
+	"maps"
+	"slices"
+	"strings"
+	"time"
+
+	"google.golang.org/grpc/codes"
+
+	"github.com/spillway/spillway/breaker"
+	"github.com/spillway/spillway/fallback"
+	"github.com/spillway/spillway/internal/check"
+	"github.com/spillway/spillway/limiter"
+)
+
+const (
+	defaultTargetCalls   = 20_000
+	defaultTargetStreams = 100_000
+)
+
+// ClientConfig configures a [Client]. The zero value is a production config.
+type ClientConfig struct {
+	// Default holds the settings of every method.
+	Default ClientPolicy
+	// Methods holds settings by "pkg.Service" or "pkg.Service/Method". The most
+	// specific setting that is not zero wins, field by field.
+	Methods map[string]ClientPolicy
+
+	// TargetCalls bounds the unary calls in flight to one target, over all its
+	// methods. A zero Limit means 20,000.
+	TargetCalls limiter.BulkheadConfig
+	// TargetStreams bounds the streams open to one target, which take nothing
+	// from TargetCalls. A zero Limit means 100,000.
+	TargetStreams limiter.BulkheadConfig
+
+	// Overrides hold breakers open or closed for as long as they are listed.
+	Overrides []Override
+
+	// Logger gets a line for each change of state. Nil means [slog.Default].
+	Logger *slog.Logger
+}
+
+// ClientPolicy holds the settings of a method. Each target has its own breaker,
+// throttle and bulkhead for it.
+type ClientPolicy struct {
+	// Mode applies to each policy below that has no mode of its own.
+	Mode Mode
+
+	// Timeout limits a unary call, and reaches the server as its deadline. A
+	// caller's shorter deadline stays. Zero means none.
+	Timeout     time.Duration
+	TimeoutMode Mode
+
+	// Throttle holds calls back while the server sheds.
+	Throttle     limiter.ThrottleConfig
+	ThrottleMode Mode
+	// ShedCodes are the codes by which a server without Spillway says that it is
+	// overloaded. Such replies feed the throttle instead of the breaker.
+	ShedCodes []codes.Code
+
+	// Breaker stops calls while the method fails.
+	Breaker     breaker.Config
+	BreakerMode Mode
+	// FailureCodes are the codes that count against the breaker and get a
+	// fallback. Nil means Unavailable, DeadlineExceeded, Internal, Unknown and DataLoss.
+	FailureCodes []codes.Code
+	// Classify has the last word on what an error means, given what it would
+	// otherwise count as. It is not asked about refusals, and may be asked twice.
+	Classify func(err error, byDefault breaker.Outcome) breaker.Outcome
+	// HangAfter is when a unary call with no deadline counts as failed, though
+	// it goes on. Zero means far beyond the method's normal time: at least 5s,
+	// and 60s until that is known. [breaker.Never] suits a long poll.
+	HangAfter time.Duration
+
+	// Bulkhead bounds the method's calls in flight. A zero Limit means half of
+	// TargetCalls but no less than 10,000, and for streams all of TargetStreams.
+	Bulkhead     limiter.BulkheadConfig
+	BulkheadMode Mode
+
+	// Fallback answers a call that was refused or failed. It is set on a single
+	// method, which is unary or server-streaming. Nil means none.
+	Fallback     *fallback.Fallback
+	FallbackMode Mode
+}
+
+// Validate returns an error that names every bad field.
+func (c ClientConfig) Validate() error {
+	_, err := c.compile()
+	return err
+}
+
+// compile checks a config, and merges the rules of a copy of it.
+func (c ClientConfig) compile() (*clientRules, error) {
+	c = c.clone()
+	var bad check.List
+	r := &clientRules{config: c, methods: newRules(&bad, c.Default, c.Methods, ClientPolicy.validate)}
+	checkFallback(&bad, "Default", "", c.Default.Fallback)
+	for _, key := range slices.Sorted(maps.Keys(c.Methods)) {
+		f := c.Methods[key].Fallback
+		checkFallback(&bad, fmt.Sprintf("Methods[%q]", key), strings.TrimPrefix(key, "/"), f)
+		r.anyFallback = r.anyFallback || f != nil
+	}
+	bad.Nest("TargetCalls", c.TargetCalls.Validate())
+	bad.Nest("TargetStreams", c.TargetStreams.Validate())
+	for i, o := range c.Overrides {
+		bad.Nest(fmt.Sprintf("Overrides[%d]", i), o.validate())
+	}
+	return r, bad.Err()
+}
+
+func (c ClientConfig) clone() ClientConfig {
+	c.Default = c.Default.clone()
+	c.Methods = maps.Clone(c.Methods)
+	for key, p := range c.Methods {
+		c.Methods[key] = p.clone()
+	}
+	c.Overrides = slices.Clone(c.Overrides)
+	return c
+}
+
+func (p ClientPolicy) clone() ClientPolicy {
+	p.ShedCodes, p.FailureCodes = slices.Clone(p.ShedCodes), slices.Clone(p.FailureCodes)
+	return p
+}
+
+func (p ClientPolicy) validate() error {
+	var bad check.List
+	modes.Check(&bad, "Mode", p.Mode)
+	check.NotNegative(&bad, "Timeout", p.Timeout)
+	modes.Check(&bad, "TimeoutMode", p.TimeoutMode)
+	bad.Nest("Throttle", p.Throttle.Validate())
+	modes.Check(&bad, "ThrottleMode", p.ThrottleMode)
+	checkErrorCodes(&bad, "ShedCodes", p.ShedCodes)
+	bad.Nest("Breaker", p.Breaker.Validate())
+	modes.Check(&bad, "BreakerMode", p.BreakerMode)
+	checkErrorCodes(&bad, "FailureCodes", p.FailureCodes)
+	check.NotNegative(&bad, "HangAfter", p.HangAfter)
+	bad.Nest("Bulkhead", p.Bulkhead.Validate())
+	modes.Check(&bad, "BulkheadMode", p.BulkheadMode)
+	modes.Check(&bad, "FallbackMode", p.FallbackMode)
+	return bad.Err()
+}
+
+func checkErrorCodes(bad *check.List, field string, list []codes.Code) {
+	for i, code := range list {
+		check.That(bad, code > codes.OK && code <= codes.Unauthenticated,
+			fmt.Sprintf("%s[%d]", field, i), code, "a gRPC code other than OK")
+	}
+}
+
+// clientRules is a checked config with the overrides set from code. It never
+// changes, so a call sees all of an update or none of it.
+type clientRules struct {
+	config      ClientConfig
+	methods     *rules[ClientPolicy]
+	anyFallback bool
+	manual      []Override
+}
+
+// A callKind indexes what unary calls and streams each have one of.
+type callKind uint8
+
+const (
+	unaryCall callKind = iota
+	streamCall
+	callKinds
+)
+
+// bulkheads returns the settings of a target's bulkhead and of a method's.
+func (r *clientRules) bulkheads(kind callKind, p *ClientPolicy) (target, method limiter.BulkheadConfig) {
+	method = p.Bulkhead
+	if kind == streamCall {
+		target = r.config.TargetStreams
+		target.Limit = cmp.Or(target.Limit, defaultTargetStreams)
+		method.Limit = cmp.Or(method.Limit, max(target.Limit, defaultTargetStreams))
+	} else {
+		target = r.config.TargetCalls
+		target.Limit = cmp.Or(target.Limit, defaultTargetCalls)
+		method.Limit = cmp.Or(method.Limit, max(target.Limit, defaultTargetCalls)/2)
+	}
+	return target, method
+}
+
+// settings returns what is in force for a method.
+func (r *clientRules) settings(method string) *clientSettings {
+	p := *r.methods.resolve(method)
+	for _, mode := range [...]*Mode{&p.TimeoutMode, &p.ThrottleMode, &p.BreakerMode, &p.BulkheadMode, &p.FallbackMode} {
+		*mode = mode.or(p.Mode)
+	}
+	if p.Timeout == 0 {
+		p.TimeoutMode = Off
+	}
+	if p.Fallback == nil {
+		p.FallbackMode = Off
+	}
+	return &clientSettings{ClientPolicy: p, rules: r}
+}
+
+// clientSettings is a method's policy with every mode decided.
+type clientSettings struct {
+	ClientPolicy
+	rules *clientRules // where it came from
+	// override is the one in force, or zero.
+	override Override
+}
+
+func (s *clientSettings) current(r *clientRules) bool {
+	return s != nil && s.rules == r && !s.override.expired()
+}

@@ -1,0 +1,205 @@
+package interceptor
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"slices"
+	"strings"
+	"time"
+
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/metadata"
+	"google.golang.org/grpc/status"
+	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/protoadapt"
+	"google.golang.org/protobuf/reflect/protoreflect"
+	"google.golang.org/protobuf/reflect/protoregistry"
+
+	"github.com/spillway/spillway/breaker"
+	"github.com/spillway/spillway/fallback"
+	"github.com/spillway/spillway/internal/check"
+	"github.com/spillway/spillway/internal/request"
+	"github.com/spillway/spillway/internal/wire"
+	"github.com/spillway/spillway/limiter"
+)
+
+// Degraded returns a call option that tells a substitute reply from a real one.
+// It sets info to the substitute's source, age and cause, or else to zero. On a
+// stream, read info once the first Recv has returned.
+func Degraded(info *fallback.Info) grpc.CallOption { return degradedOption{info: info} }
+
+type degradedOption struct {
+	grpc.EmptyCallOption
+	info *fallback.Info
+}
+
+// setDegraded sets the info that opts ask for to that of answer, or to zero.
+func setDegraded(opts []grpc.CallOption, answer *fallback.Answer) {
+	for _, opt := range opts {
+		if o, ok := opt.(degradedOption); ok && o.info != nil {
+			*o.info = fallback.Info{}
+			if answer != nil {
+				*o.info = answer.Info
+			}
+		}
+	}
+}
+
+// checkFallback checks f against the named method, if its descriptor is linked in.
+func checkFallback(bad *check.List, rule, name string, f *fallback.Fallback) {
+	if f == nil {
+		return
+	}
+	field := rule + ".Fallback"
+	check.That(bad, strings.Contains(name, "/"), field, "set", `it on a single method, "pkg.Service/Method"`)
+	var request, reply protoreflect.FullName
+	found, _ := protoregistry.GlobalFiles.FindDescriptorByName(protoreflect.FullName(strings.Replace(name, "/", ".", 1)))
+	if method, ok := found.(protoreflect.MethodDescriptor); ok {
+		request, reply = method.Input().FullName(), method.Output().FullName()
+		check.That(bad, !method.IsStreamingClient(), field, "set on a method that streams its requests", "it on a unary or server-streaming one")
+	}
+	if err := f.Check(request, reply); err != nil {
+		check.That(bad, false, field, "unfit ("+strings.ReplaceAll(err.Error(), "\n", "; ")+")", "one made for the method's messages")
+	}
+}
+
+// A fallbackCall is a call to a method that has a fallback.
+type fallbackCall struct {
+	*fallback.Call // nil until begin
+	ctx            context.Context
+	method         *clientMethod
+	settings       *clientSettings
+	name           string
+	opts           []grpc.CallOption
+}
+
+// newFallbackCall returns nil for a call that can get no fallback.
+func (c *Client) newFallbackCall(ctx context.Context, cc *grpc.ClientConn, method string, opts []grpc.CallOption) *fallbackCall {
+	setDegraded(opts, nil)
+	if !c.rules.Load().anyFallback || wire.IsHealthCheck(method) {
+		return nil
+	}
+	m, s := c.lookup(cc, method)
+	if s.FallbackMode == Off || ctx.Err() != nil {
+		return nil
+	}
+	if deadline, ok := ctx.Deadline(); ok && time.Until(deadline) <= 0 {
+		return nil
+	}
+	return &fallbackCall{ctx: ctx, method: m, settings: s, name: method, opts: opts}
+}
+
+func (f *fallbackCall) begin(req proto.Message) {
+	f.Call = f.settings.Fallback.Begin(f.ctx, f.method.target.name+" "+f.name, req)
+}
+
+// fallbackUnary answers a call that fails, if its method has a fallback.
+func (c *Client) fallbackUnary(ctx context.Context, method string, req, reply any, cc *grpc.ClientConn, invoker grpc.UnaryInvoker, opts ...grpc.CallOption) error {
+	f := c.newFallbackCall(ctx, cc, method, opts)
+	if f == nil {
+		return invoker(ctx, method, req, reply, cc, opts...)
+	}
+	f.begin(asMessage(req))
+	var trailer metadata.MD
+	err := invoker(ctx, method, req, reply, cc, append(slices.Clip(opts), grpc.Trailer(&trailer))...)
+	if err == nil {
+		f.Record(asMessage(reply))
+		f.Keep()
+		return nil
+	}
+	answer, err := f.substitute(ending{err, trailer})
+	if err != nil {
+		return err
+	}
+	if err := answer.Next(asMessage(reply)); err != nil {
+		return f.unfit(err, answer.Info.Cause)
+	}
+	f.served(answer)
+	return nil
+}
+
+// substitute returns the answer for a call that failed, or else its error.
+func (f *fallbackCall) substitute(e ending) (*fallback.Answer, error) {
+	if revokes(e.err) {
+		f.Forget()
+	}
+	if !f.deserves(e) {
+		return nil, f.giveUp(e.err)
+	}
+	if f.settings.FallbackMode == Shadow {
+		f.method.wouldDegrade.Add(1)
+		return nil, e.err
+	}
+	answer, err := f.Answer(f.ctx, e.err)
+	switch {
+	case errors.Is(err, fallback.ErrNoAnswer):
+		return nil, f.giveUp(e.err)
+	case err != nil:
+		return nil, f.unfit(err, e.err)
+	}
+	return answer, nil
+}
+
+func (f *fallbackCall) deserves(e ending) bool {
+	if errors.Is(f.ctx.Err(), context.Canceled) {
+		return false
+	}
+	if isRejection(e.err) && !revokes(e.err) {
+		return true
+	}
+	result := e.outcome(f.settings)
+	// An error with no status is an interceptor's own, unless grpc's last retry broke off.
+	if !isStatus(e.err) && !errors.Is(e.err, context.DeadlineExceeded) && !errors.Is(e.err, io.EOF) {
+		result = breaker.Ignored
+	}
+	return f.settings.classify(e.err, result) == breaker.Failure
+}
+
+// revokes reports whether err says that an earlier reply must not be served again.
+func revokes(err error) bool {
+	code := status.Code(err)
+	return code == codes.NotFound || code == codes.PermissionDenied || code == codes.Unauthenticated
+}
+
+// giveUp returns err, which the caller is going to see.
+func (f *fallbackCall) giveUp(err error) error {
+	if isRejection(err) {
+		request.From(f.ctx).NoteRefusal()
+	}
+	return err
+}
+
+func (f *fallbackCall) served(answer *fallback.Answer) {
+	setDegraded(f.opts, answer)
+	m := f.method
+	m.degraded.Add(1)
+	m.client.report.call(f.ctx, CallEvent{
+		Target: m.target.name, Method: m.name, Priority: limiter.PriorityFrom(f.ctx),
+		Fallback: string(answer.Info.Source), FallbackAge: answer.Info.Age,
+	})
+}
+
+func (f *fallbackCall) unfit(err, cause error) error {
+	return unfitError{fmt.Errorf("spillway: %s: %w; the call had failed with: %w", f.name, err, cause)}
+}
+
+// unfitError is an Internal status that keeps its causes for [errors.Is].
+type unfitError struct{ error }
+
+func (e unfitError) Unwrap() error              { return e.error }
+func (e unfitError) GRPCStatus() *status.Status { return status.New(codes.Internal, e.Error()) }
+
+// asMessage returns nil for a value that is no protobuf message.
+func asMessage(v any) proto.Message {
+	switch m := v.(type) {
+	case proto.Message:
+		return m
+	case protoadapt.MessageV1:
+		return protoadapt.MessageV2Of(m)
+	default:
+		return nil
+	}
+}

@@ -1,0 +1,210 @@
+package interceptor
+
+import (
+	"log/slog"
+	"maps"
+	"strings"
+	"sync/atomic"
+	"time"
+	"weak"
+
+	"google.golang.org/grpc"
+
+	"github.com/spillway/spillway/breaker"
+	"github.com/spillway/spillway/limiter"
+)
+
+// clientTarget is what the methods of one target share.
+type clientTarget struct {
+	name      string
+	id        uint64
+	bulkheads [callKinds]compartment
+	rules     *clientRules // that the bulkheads follow; guarded by Client.mu
+}
+
+// clientTargets finds a target by name for as long as one of its methods is in
+// the registry, which so bounds the targets too. The registry's lock guards it.
+type clientTargets struct {
+	byName  map[string]weak.Pointer[clientTarget]
+	pruneAt int
+	made    uint64
+}
+
+func (ts *clientTargets) get(name string) *clientTarget {
+	if t := ts.byName[name].Value(); t != nil {
+		return t
+	}
+	if ts.byName == nil {
+		ts.byName = make(map[string]weak.Pointer[clientTarget])
+	}
+	if len(ts.byName) >= ts.pruneAt {
+		maps.DeleteFunc(ts.byName, func(_ string, t weak.Pointer[clientTarget]) bool { return t.Value() == nil })
+		ts.pruneAt = 2 * len(ts.byName)
+	}
+	ts.made++
+	t := &clientTarget{name: name, id: ts.made, bulkheads: newCompartments()}
+	ts.byName[name] = weak.Make(t)
+	return t
+}
+
+// clientMethod is the state of one method on one target.
+type clientMethod struct {
+	client   *Client
+	target   *clientTarget
+	name     string
+	overflow bool                           // it stands for all the names past the registry's bound
+	inForce  atomic.Pointer[clientSettings] // written under Client.mu
+	// breakerMode labels the events of an override, which come before inForce is set.
+	breakerMode atomic.Uint32
+
+	throttle  *limiter.Throttle
+	breaker   *breaker.Breaker
+	bulkheads [callKinds]compartment
+	latency   latencyTracker
+
+	throttling, full spell
+
+	served, failed, ignored atomic.Uint64
+	refused, wouldRefuse    [Downstream + 1]atomic.Uint64
+	degraded, wouldDegrade  atomic.Uint64
+	wouldTimeOut            atomic.Uint64
+}
+
+// valid returns what a constructor made of a config that is known to be good.
+func valid[T any](v T, err error) T {
+	validated(err)
+	return v
+}
+
+func validated(err error) {
+	if err != nil {
+		panic("spillway: a policy refused a config that it had passed: " + err.Error())
+	}
+}
+
+func (c *Client) newMethod(target, name string) *clientMethod {
+	m := &clientMethod{
+		client:    c,
+		name:      strings.Clone(name),
+		overflow:  name == breaker.Overflow,
+		throttle:  valid(limiter.NewThrottle(limiter.ThrottleConfig{})),
+		breaker:   valid(breaker.New(breaker.Config{})),
+		bulkheads: newCompartments(),
+		target:    c.targets.get(target),
+	}
+	if m.overflow {
+		m.name = OtherMethods
+	}
+	m.breaker.Listen(func(change breaker.Change) {
+		e := Event{Time: change.At, Policy: "breaker", From: change.From.String(), To: change.To.String(), Why: change.Reason}
+		if change.To == breaker.Open {
+			e.Level = slog.LevelWarn
+		}
+		m.event(e, Mode(m.breakerMode.Load()))
+	})
+	return m
+}
+
+// lookup returns the state and the settings for a call.
+func (c *Client) lookup(cc *grpc.ClientConn, name string) (*clientMethod, *clientSettings) {
+	var target string
+	if cc != nil {
+		target = cc.Target()
+	}
+	m := c.methods.Get(target, name)
+	s := m.settings()
+	if m.overflow {
+		s = s.rules.settings(name) // the state is shared, but not the timeout or the modes
+	}
+	return m, s
+}
+
+func (m *clientMethod) settings() *clientSettings {
+	if s := m.inForce.Load(); s.current(m.client.rules.Load()) {
+		return s
+	}
+	return m.refresh(false)
+}
+
+// refresh brings the policies in line with the client's rules.
+func (m *clientMethod) refresh(reset bool) *clientSettings {
+	m.client.lock()
+	defer m.client.unlock()
+	r, s := m.client.rules.Load(), m.inForce.Load()
+	if s.current(r) && !reset {
+		return s
+	}
+	s = r.settings(m.name)
+	s.override = r.overrideOf(m)
+
+	validated(m.throttle.Update(s.Throttle))
+	validated(m.breaker.Update(s.Breaker))
+	for kind := range callKinds {
+		shared, own := r.bulkheads(kind, &s.ClientPolicy)
+		validated(m.bulkheads[kind].Update(own))
+		if m.target.rules != r {
+			validated(m.target.bulkheads[kind].Update(shared))
+		}
+	}
+	m.target.rules = r
+
+	m.breakerMode.Store(uint32(s.BreakerMode))
+	switch {
+	case s.override.Action == ForceOpen:
+		m.breaker.ForceOpen(s.override.Until)
+	case s.override.Action == ForceClosed:
+		m.breaker.ForceClosed(s.override.Until)
+	case reset:
+		m.breaker.Reset()
+	default:
+		m.breaker.Lift()
+	}
+	m.inForce.Store(s)
+	return s
+}
+
+// Pinned keeps the method in the registry while it holds calls back or has some in flight.
+func (m *clientMethod) Pinned() bool {
+	return m.breaker.Pinned() || m.bulkheads[unaryCall].stats().InFlight+m.bulkheads[streamCall].stats().InFlight > 0
+}
+
+func (m *clientMethod) event(e Event, mode Mode) {
+	e.Target, e.Method, e.Shadow = m.target.name, m.name, mode != Enforce
+	m.client.event(e)
+}
+
+// spellQuiet is how long a policy must refuse nothing for its spell to be over.
+const spellQuiet = 5 * time.Second
+
+// A spell turns a policy's refusals into two events: one at the first, and one
+// when they have stopped.
+type spell struct {
+	last atomic.Int64 // the Instant of the latest refusal, or zero between spells
+}
+
+// begins notes a refusal, and reports whether it is the first of a spell.
+func (s *spell) begins(now breaker.Instant) bool { return s.last.Swap(int64(now)) == 0 }
+
+// ends reports, once for each spell, that it is over.
+func (s *spell) ends(now breaker.Instant) bool {
+	last := s.last.Load()
+	return last != 0 && now.Sub(breaker.Instant(last)) >= spellQuiet && s.last.CompareAndSwap(last, 0)
+}
+
+func (m *clientMethod) endSpells(now breaker.Instant, s *clientSettings) {
+	if m.throttling.ends(now) {
+		m.spellEnded("throttle", "throttling", s.ThrottleMode)
+	}
+	if m.full.ends(now) {
+		m.spellEnded("bulkhead", "full", s.BulkheadMode)
+	}
+}
+
+func (m *clientMethod) spellBegan(policy, state, why string, mode Mode) {
+	m.event(Event{Time: time.Now(), Policy: policy, From: "passing", To: state, Why: why, Level: slog.LevelWarn}, mode)
+}
+
+func (m *clientMethod) spellEnded(policy, state string, mode Mode) {
+	why := "no call refused for " + spellQuiet.String()
+	m.event(Event{Time: time.Now(), Policy: policy, From: state, To: "passing", Why: why}, mode)
+}

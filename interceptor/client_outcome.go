@@ -1,0 +1,91 @@
+package interceptor
+
+import (
+	"errors"
+	"slices"
+	"strings"
+
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/metadata"
+	"google.golang.org/grpc/status"
+
+	"github.com/spillway/spillway/breaker"
+	"github.com/spillway/spillway/internal/outcome"
+	"github.com/spillway/spillway/internal/wire"
+)
+
+// localFaults begin the messages with which grpc-go reports, as Internal, a
+// call that it could not send as given. Nothing else tells them from a server's.
+var localFaults = []string{
+	"grpc: error while marshaling",
+	"grpc: error while compressing",
+	"grpc: Compressor is not installed",
+	"no codec registered",
+	"header key ",
+	"there is an empty key in the header",
+	"header list size to send violates",
+	"SendMsg called after CloseSend",
+}
+
+// An ending is how a call that was sent came to fail.
+type ending struct {
+	err error
+	// trailer is empty unless the server ended the call: a reply that is only a
+	// status has at least a content type.
+	trailer metadata.MD
+}
+
+// refusal returns who refused the call, if the server says that somebody did.
+func (e ending) refusal(s *clientSettings) Reason {
+	switch wire.RefusalOf(e.trailer) {
+	case wire.Shed:
+		return Shed
+	case wire.Tenant:
+		return TenantShed
+	case wire.Downstream:
+		return Downstream
+	}
+	if len(e.trailer) > 0 && slices.Contains(s.ShedCodes, status.Code(e.err)) {
+		return Shed
+	}
+	return 0
+}
+
+// outcome judges an ending that is no refusal by its status alone.
+func (e ending) outcome(s *clientSettings) breaker.Outcome {
+	st := statusOf(e.err)
+	if st.Code() == codes.Internal && len(e.trailer) == 0 &&
+		slices.ContainsFunc(localFaults, func(prefix string) bool { return strings.HasPrefix(st.Message(), prefix) }) {
+		return breaker.Ignored
+	}
+	kind := outcome.Of(st.Code(), wire.None)
+	switch {
+	case slices.Contains(s.FailureCodes, st.Code()), kind == outcome.Failure && s.FailureCodes == nil:
+		return breaker.Failure
+	case kind == outcome.Success:
+		return breaker.Success
+	default:
+		return breaker.Ignored
+	}
+}
+
+// classify gives the user's classifier the last word.
+func (s *clientSettings) classify(err error, byDefault breaker.Outcome) breaker.Outcome {
+	if s.Classify == nil {
+		return byDefault
+	}
+	return s.Classify(err, byDefault)
+}
+
+// statusOf also understands a context's error, which interceptors may return as it is.
+func statusOf(err error) *status.Status {
+	if st, ok := status.FromError(err); ok {
+		return st
+	}
+	return status.FromContextError(err)
+}
+
+func isRejection(err error) bool {
+	_, ok := errors.AsType[*Rejection](err)
+	return ok
+}
