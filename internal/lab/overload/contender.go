@@ -8,6 +8,7 @@ package overload
 
 import (
 	"fmt"
+	"slices"
 
 	"google.golang.org/grpc"
 
@@ -62,6 +63,8 @@ func (c contender) control() string {
 	}
 	return none
 }
+
+func isSpillway(name string) bool { return slices.Contains(names(spillways()), name) }
 
 func names(cs []contender) []string {
 	var out []string

@@ -27,6 +27,14 @@ import (
 // tunedWindow is how often a tuned limiter adapts, in place of once a second.
 const tunedWindow = 100 * time.Millisecond
 
+// aegis and go-zero act only above a processor use, which they smooth over many
+// seconds. Of 0, 30 and 100 thousandths, 30 gave them the most goodput: with 0
+// they refuse calls before they have learnt anything, and with 100 they start late.
+const (
+	earlyThreshold = 30
+	earlyAbout     = "processor threshold lowered to 3%, so that it is armed as the surge begins"
+)
+
 var errPeerRefused = status.Error(codes.ResourceExhausted, "overloaded")
 
 func peers() []contender {
@@ -56,17 +64,19 @@ func peers() []contender {
 			protect: func(workload.Workload) ([]grpc.ServerOption, error) { return aegis(), nil },
 		},
 		{
-			name: "aegis-tuned", about: "processor threshold 0: always armed, as after a long overload",
-			protect: func(workload.Workload) ([]grpc.ServerOption, error) { return aegis(bbr.WithCPUThreshold(0)), nil },
+			name: "aegis-tuned", about: earlyAbout,
+			protect: func(workload.Workload) ([]grpc.ServerOption, error) {
+				return aegis(bbr.WithCPUThreshold(earlyThreshold)), nil
+			},
 		},
 		{
 			name: "go-zero", about: "go-zero's adaptive shedder, as zrpc uses it, with logging off",
 			protect: func(workload.Workload) ([]grpc.ServerOption, error) { return goZero(), nil },
 		},
 		{
-			name: "go-zero-tuned", about: "processor threshold 0: always armed, as after a long overload",
+			name: "go-zero-tuned", about: earlyAbout,
 			protect: func(workload.Workload) ([]grpc.ServerOption, error) {
-				return goZero(zeroload.WithCpuThreshold(0)), nil
+				return goZero(zeroload.WithCpuThreshold(earlyThreshold)), nil
 			},
 		},
 	}

@@ -116,7 +116,7 @@ func (c Cell) shortened() Cell {
 	s := &c.Scenario
 	switch {
 	case s.Name != surge, c.Contender == spillway, c.Workload == featured && slices.Contains(plotted(), c.Contender):
-	case slices.Contains(names(spillways()), c.Contender):
+	case isSpillway(c.Contender):
 		s.Before, s.During, s.After = 750*time.Millisecond, 3*time.Second, 750*time.Millisecond
 	default:
 		s.Before, s.After = time.Second, 400*time.Millisecond

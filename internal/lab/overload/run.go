@@ -34,7 +34,8 @@ func ServeChild() {
 // A Lab runs cells and keeps their results.
 type Lab struct {
 	Store Store
-	// CapacityAge is how long a measured capacity is used before it is measured again.
+	// CapacityAge is how long a measured capacity is used before it is measured
+	// again. Peers' runs, which are held to no target, accept four times the age.
 	CapacityAge time.Duration
 	// MaxRate is the most calls a second that a cell may ask for.
 	MaxRate float64
@@ -89,8 +90,12 @@ func (l Lab) capacity(ctx context.Context, cell Cell) (float64, error) {
 		Rate float64
 		At   time.Time
 	}
+	age := l.CapacityAge
+	if !isSpillway(c.name) {
+		age *= 4
+	}
 	key := resultKey(cell.Workload, c.control(), "capacity")
-	if _, err := l.Store.get(key, &last); err != nil || time.Since(last.At) < l.CapacityAge {
+	if _, err := l.Store.get(key, &last); err != nil || time.Since(last.At) < age {
 		return last.Rate, err
 	}
 	speed, err := throughput(ctx, cell.Workload, c.control(), capacityWarmUp, capacityLength)

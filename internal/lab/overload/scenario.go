@@ -2,6 +2,7 @@ package overload
 
 import (
 	"fmt"
+	"reflect"
 	"slices"
 	"time"
 
@@ -77,6 +78,8 @@ func (s Scenario) Length() time.Duration {
 
 // end is when the last of the loads ends.
 func (s Scenario) end() time.Duration { return s.Before + time.Duration(len(s.Loads))*s.During }
+
+func (s Scenario) equal(other Scenario) bool { return reflect.DeepEqual(s, other) }
 
 func (s Scenario) peak() float64 { return slices.Max(s.Loads) }
 

@@ -69,7 +69,7 @@ func parse(args []string) *options {
 		return err
 	})
 	flags.StringVar((*string)(&o.lab.Store), "results", "results/overload", "`folder` of results")
-	flags.DurationVar(&o.lab.CapacityAge, "capacity-age", 45*time.Second, "measure capacity again when it is this old")
+	flags.DurationVar(&o.lab.CapacityAge, "capacity-age", 15*time.Second, "measure capacity again when it is this old")
 	flags.Float64Var(&o.lab.MaxRate, "max-rate", 20000, "skip cells that need more calls a second")
 	flags.Uint64Var(&o.lab.Seed, "seed", 1, "seed of the send times")
 	flags.StringVar(&o.lab.Profile, "profile", "", "`file` for the server's processor profile")
