@@ -27,9 +27,9 @@ type Breaker struct {
 	recheck    Instant // when to judge the window again, for calls that are still overdue
 	openedAt   Instant
 	openReason string
-	badProbes  int       // since the breaker was last closed
-	goodProbes int       // in this half-open state
-	probes     []Instant // the starts of running probes, oldest first
+	badProbes  int     // since the breaker was last closed
+	goodProbes int     // in this half-open state
+	probes     []probe // running and not expired, oldest first
 	forced     bool
 	forcedTill time.Time
 	latest     Change
@@ -44,13 +44,19 @@ type Breaker struct {
 
 // A gate is what a call must know of the breaker. It never changes once published.
 type gate struct {
-	state State
+	breaker *Breaker
+	state   State
 	// generation grows with each change of state, so that a result from an
 	// earlier state never moves a later one.
 	generation uint64
 	slowCall   time.Duration
 	// untimed says that the breaker is closed and a success needs no clock.
 	untimed bool
+}
+
+type probe struct {
+	gate  *gate
+	start Instant
 }
 
 // New returns a closed breaker. The error names every bad field of cfg.
@@ -109,10 +115,10 @@ func (b *Breaker) lockAt(now Instant) Instant {
 			}
 		case b.slow.nextDue():
 			n, _ := b.slow.expire()
-			b.overdueLocked(sample{at: due, n: n, slow: true}, false)
+			b.overdueLocked(sample{at: due, n: n, slow: true})
 		case b.hang.nextDue():
 			n, wasSlow := b.hang.expire()
-			b.overdueLocked(sample{at: due, n: n, failed: true, slow: wasSlow, cause: "hung"}, wasSlow)
+			b.overdueLocked(sample{at: due, n: n, failed: true, slow: wasSlow, cause: "hung"})
 		case b.recheck:
 			b.recheck = endOfTime
 			b.judgeLocked(due)
@@ -148,7 +154,7 @@ func (b *Breaker) tell(c Change) {
 }
 
 // overdueLocked records calls that are still running past a limit.
-func (b *Breaker) overdueLocked(s sample, countedSlow bool) {
+func (b *Breaker) overdueLocked(s sample) {
 	if s.n == 0 {
 		return
 	}
@@ -156,15 +162,14 @@ func (b *Breaker) overdueLocked(s sample, countedSlow bool) {
 		// If every caller is stuck, no later failure will come to show that the trouble lasts.
 		b.recheck = s.at.add(b.cfg.Period / 2)
 	}
-	b.recordLocked(s, countedSlow)
+	b.recordLocked(s)
 }
 
-// recordLocked counts bad calls, of which the slowness may have been counted before.
-func (b *Breaker) recordLocked(s sample, countedSlow bool) {
+// recordLocked counts bad calls. Those that are both failed and slow have been counted as slow before.
+func (b *Breaker) recordLocked(s sample) {
 	if s.failed {
 		b.totals.Failures += uint64(s.n)
-	}
-	if s.slow && !countedSlow {
+	} else {
 		b.totals.Slow += uint64(s.n)
 	}
 	if b.gate.Load().state == HalfOpen {
@@ -177,7 +182,7 @@ func (b *Breaker) recordLocked(s sample, countedSlow bool) {
 		return
 	}
 	b.flushLocked(s.at)
-	if countedSlow {
+	if s.failed && s.slow {
 		b.window.failSlow(s)
 	} else {
 		b.window.addBad(s)
@@ -249,6 +254,7 @@ func (b *Breaker) moveLocked(to State, reason string) {
 
 func (b *Breaker) publishLocked(state State, generation uint64) {
 	b.gate.Store(&gate{
+		breaker:    b,
 		state:      state,
 		generation: generation,
 		slowCall:   b.cfg.SlowCall,

@@ -181,7 +181,7 @@ func TestOpenTimeGrowsAndStartsOver(t *testing.T) {
 		r.halfOpen()
 		for i := range 100 { // enough to overflow a careless shift
 			r.calls(1, breaker.Failure)
-			want := []time.Duration{2, 4, 5}[min(i, 2)] * time.Second
+			want := min(2*time.Second<<min(i, 2), 5*time.Second)
 			require.Equal(t, want, r.refusal().RetryAfter)
 			time.Sleep(want)
 		}

@@ -1,8 +1,6 @@
 package breaker
 
 import (
-	"context"
-	"errors"
 	"slices"
 	"time"
 )
@@ -37,20 +35,28 @@ type Call struct {
 // Ending the zero Permit, which comes with a refusal, does nothing. So a caller
 // can try a breaker out by ignoring its refusals.
 type Permit struct {
-	breaker    *Breaker
-	gate       *gate // of the state in which the call began
-	start      Instant
-	slow, hang ticket
+	// Four words are the most that the compiler keeps in registers. A fifth
+	// doubles the cost of a call.
+	gate       *gate // of the state in which the call began; nil once ended
+	slow, hang *cohort
+	epochs     uint64 // of the two tickets
 }
+
+func newPermit(g *gate, slow, hang ticket) Permit {
+	return Permit{g, slow.cohort, hang.cohort, uint64(slow.epoch)<<32 | uint64(hang.epoch)}
+}
+
+func (p *Permit) slowTicket() ticket { return ticket{p.slow, uint32(p.epochs >> 32)} }
+func (p *Permit) hangTicket() ticket { return ticket{p.hang, uint32(p.epochs)} }
 
 // Probe reports whether the call is one of those by which a half-open breaker
 // decides. It is false once the permit has ended.
-func (p *Permit) Probe() bool { return p.breaker != nil && p.gate.state == HalfOpen }
+func (p *Permit) Probe() bool { return p.gate != nil && p.gate.state == HalfOpen }
 
 // Allow asks for leave to make a call. It never blocks. The error is an [*OpenError].
 func (b *Breaker) Allow() (Permit, error) {
 	if g := b.gate.Load(); g.untimed && b.wakeAt.Load() == int64(endOfTime) {
-		return Permit{breaker: b, gate: g}, nil
+		return Permit{gate: g}, nil
 	}
 	return b.AllowCall(Call{})
 }
@@ -78,7 +84,7 @@ func (b *Breaker) AllowCall(call Call) (Permit, error) {
 		hang.leave()
 		return b.allowSlowly(call)
 	}
-	return Permit{b, g, call.Start, slow, hang}, nil
+	return newPermit(g, slow, hang), nil
 }
 
 // limits returns the times after which a call is slow and hung.
@@ -101,18 +107,19 @@ func (b *Breaker) allowSlowly(call Call) (Permit, error) {
 		b.totals.Refused++
 		return Permit{}, &OpenError{State: g.state, Reason: b.openReason, RetryAfter: wait}
 	}
-	p := Permit{breaker: b, gate: g, start: now}
 	if g.state == HalfOpen {
-		b.probes = append(b.probes, now)
+		g = new(*g) // a gate of its own tells this probe from the others
+		b.probes = append(b.probes, probe{g, now})
 	}
+	var slow, hang ticket
 	slowAfter, hangAfter := g.limits(call)
 	if slowAfter != Never {
-		p.slow = b.slow.add(now.add(slowAfter), b.grainLocked(slowAfter), false)
+		slow = b.slow.add(now.add(slowAfter), b.grainLocked(slowAfter), false)
 	}
 	if hangAfter != Never {
-		p.hang = b.hang.add(now.add(hangAfter), b.grainLocked(hangAfter), slowAfter != Never)
+		hang = b.hang.add(now.add(hangAfter), b.grainLocked(hangAfter), slowAfter != Never)
 	}
-	return p, nil
+	return newPermit(g, slow, hang), nil
 }
 
 // waitLocked returns how long a call must wait, or zero if it may go now.
@@ -124,10 +131,10 @@ func (b *Breaker) waitLocked(now Instant) time.Duration {
 		}
 		return b.until.Sub(now)
 	case HalfOpen:
-		b.probes = slices.DeleteFunc(b.probes, func(start Instant) bool { return now.Sub(start) >= b.cfg.ProbeTimeout })
+		b.probes = slices.DeleteFunc(b.probes, func(p probe) bool { return now.Sub(p.start) >= b.cfg.ProbeTimeout })
 		if len(b.probes)+b.goodProbes >= b.cfg.Probes {
 			// Most probes end long before they expire.
-			return min(time.Second, b.cfg.ProbeTimeout-now.Sub(b.probes[0]))
+			return min(time.Second, b.cfg.ProbeTimeout-now.Sub(b.probes[0].start))
 		}
 	}
 	return 0
@@ -144,77 +151,45 @@ func (b *Breaker) grainLocked(limit time.Duration) time.Duration {
 
 // Done ends the permit with an outcome.
 func (p *Permit) Done(outcome Outcome) {
-	b := p.breaker
-	if b == nil {
+	g := p.gate
+	if g == nil {
 		return
 	}
-	p.breaker = nil
-	if outcome == Success && p.gate.untimed && b.gate.Load() == p.gate && p.hang.leave() {
+	if b := g.breaker; outcome == Success && g.untimed && b.gate.Load() == g && p.hangTicket().leave() {
+		p.gate = nil
 		b.successes.Add(1)
 		return
 	}
-	b.finish(p, outcome, "")
+	p.finish(outcome, "")
 }
 
 // Fail ends the permit with Failure. The cause is a short label, such as the
 // name of an error code, by which the reason for opening groups failures.
 func (p *Permit) Fail(cause string) {
-	if b := p.breaker; b != nil {
-		p.breaker = nil
-		b.finish(p, Failure, shortCause(cause))
+	if p.gate != nil {
+		p.finish(Failure, shortCause(cause))
 	}
 }
 
-func (b *Breaker) finish(p *Permit, outcome Outcome, cause string) {
+func (p *Permit) finish(outcome Outcome, cause string) {
+	g, b := p.gate, p.gate.breaker
+	p.gate = nil
 	now := b.lock()
 	defer b.unlock()
-	g := b.gate.Load()
-	hung, countedSlow := !p.hang.leave(), !p.slow.leave()
-	if p.gate.generation != g.generation {
+	if g.generation != b.gate.Load().generation {
 		b.totals.Ignored++
 		return
 	}
-	if i := slices.Index(b.probes, p.start); i >= 0 {
-		b.probes = slices.Delete(b.probes, i, i+1)
-	}
-	slow := p.slow.cohort != nil && now.Sub(p.start) >= p.gate.slowCall
-	s := sample{at: now, n: 1, failed: outcome == Failure, slow: slow || countedSlow, cause: cause}
+	b.probes = slices.DeleteFunc(b.probes, func(p probe) bool { return p.gate == g })
+	hung, slow := !p.hangTicket().leave(), !p.slowTicket().leave()
 	switch {
-	case hung, countedSlow && !s.failed: // nothing new
-	case s.failed || s.slow:
-		b.recordLocked(s, countedSlow)
+	case hung, slow && outcome != Failure: // counted already
+	case outcome == Failure:
+		b.recordLocked(sample{at: now, n: 1, failed: true, slow: slow, cause: cause})
 	case outcome == Success:
 		b.successes.Add(1)
 		b.succeedLocked(now)
 	default:
 		b.totals.Ignored++
 	}
-}
-
-// Do runs fn unless the breaker refuses, and returns fn's error or the refusal.
-// Any error from fn is a failure, and so is a panic, which goes on up. The
-// exceptions say nothing about the dependency: a ctx that is cancelled or had
-// ended before the call, and a refusal by another breaker inside fn.
-//
-// Where some errors are a healthy answer, return nil from fn for those, or use [Breaker.Allow].
-func (b *Breaker) Do(ctx context.Context, fn func(context.Context) error) error {
-	if err := ctx.Err(); err != nil {
-		return err
-	}
-	permit, err := b.Allow()
-	if err != nil {
-		return err
-	}
-	defer permit.Fail("panic")
-	switch err = fn(ctx); {
-	case err == nil:
-		permit.Done(Success)
-	case errors.Is(ctx.Err(), context.Canceled), errors.Is(err, ErrOpen):
-		permit.Done(Ignored)
-	case errors.Is(err, context.DeadlineExceeded):
-		permit.Fail("timeout")
-	default:
-		permit.Fail("error")
-	}
-	return err
 }
