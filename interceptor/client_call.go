@@ -65,6 +65,9 @@ func (c *clientCall) admit(ctx context.Context) (context.Context, error) {
 		return nil, err
 	}
 	c.timed, c.sent = m.latency.wants(c.start), true
+	if m.target.board.Wants(c.start) {
+		ctx = c.forBalancer(ctx)
+	}
 	return wire.WithPriority(ctx, c.priority, rank), nil
 }
 
@@ -82,13 +85,19 @@ func (c *clientCall) passThrottle(ctx context.Context, rank request.Rank) error 
 	return c.refuse(ctx, mode, CallEvent{Refused: Throttled}, err, retryAfter)
 }
 
-func (c *clientCall) passBreaker(ctx context.Context) (err error) {
-	call := breaker.Call{Start: c.start, Stream: c.kind == streamCall}
-	if _, bounded := ctx.Deadline(); !bounded && !call.Stream {
-		if call.HangAfter = c.settings.HangAfter; call.HangAfter == 0 {
-			call.HangAfter = c.method.latency.hangAfter()
-		}
+// hangAfter returns the time after which the call counts as failed, or zero if there is none.
+func (c *clientCall) hangAfter(ctx context.Context) time.Duration {
+	if _, bounded := ctx.Deadline(); bounded || c.kind == streamCall {
+		return 0
 	}
+	if c.settings.HangAfter != 0 {
+		return c.settings.HangAfter
+	}
+	return c.method.latency.hangAfter()
+}
+
+func (c *clientCall) passBreaker(ctx context.Context) (err error) {
+	call := breaker.Call{Start: c.start, HangAfter: c.hangAfter(ctx), Stream: c.kind == streamCall}
 	if c.breaker, err = c.method.breaker.AllowCall(call); err == nil {
 		return nil
 	}

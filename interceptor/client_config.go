@@ -69,7 +69,7 @@ type ClientPolicy struct {
 	// fallback. Nil means Unavailable, DeadlineExceeded, Internal, Unknown and DataLoss.
 	FailureCodes []codes.Code
 	// Classify has the last word on what an error means, given what it would
-	// otherwise count as. It is not asked about refusals, and may be asked twice.
+	// otherwise count as. It is not asked about refusals, and may be asked again.
 	Classify func(err error, byDefault breaker.Outcome) breaker.Outcome
 	// HangAfter is when a unary call with no deadline counts as failed, though
 	// it goes on. Zero means far beyond the method's normal time: at least 5s,

@@ -11,6 +11,7 @@ import (
 	"google.golang.org/grpc"
 
 	"github.com/spillway/spillway/breaker"
+	"github.com/spillway/spillway/internal/ejection"
 	"github.com/spillway/spillway/limiter"
 )
 
@@ -18,6 +19,7 @@ import (
 type clientTarget struct {
 	name      string
 	id        uint64
+	board     *ejection.Board
 	bulkheads [callKinds]compartment
 	rules     *clientRules // that the bulkheads follow; guarded by Client.mu
 }
@@ -30,7 +32,7 @@ type clientTargets struct {
 	made    uint64
 }
 
-func (ts *clientTargets) get(name string) *clientTarget {
+func (ts *clientTargets) get(c *Client, name string) *clientTarget {
 	if t := ts.byName[name].Value(); t != nil {
 		return t
 	}
@@ -42,7 +44,7 @@ func (ts *clientTargets) get(name string) *clientTarget {
 		ts.pruneAt = 2 * len(ts.byName)
 	}
 	ts.made++
-	t := &clientTarget{name: name, id: ts.made, bulkheads: newCompartments()}
+	t := &clientTarget{name: name, id: ts.made, board: c.newBoard(name), bulkheads: newCompartments()}
 	ts.byName[name] = weak.Make(t)
 	return t
 }
@@ -90,7 +92,7 @@ func (c *Client) newMethod(target, name string) *clientMethod {
 		throttle:  valid(limiter.NewThrottle(limiter.ThrottleConfig{})),
 		breaker:   valid(breaker.New(breaker.Config{})),
 		bulkheads: newCompartments(),
-		target:    c.targets.get(target),
+		target:    c.targets.get(c, target),
 	}
 	if m.overflow {
 		m.name = OtherMethods

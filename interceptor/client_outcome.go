@@ -3,9 +3,7 @@ package interceptor
 import (
 	"errors"
 	"slices"
-	"strings"
 
-	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/metadata"
 	"google.golang.org/grpc/status"
 
@@ -13,19 +11,6 @@ import (
 	"github.com/spillway/spillway/internal/outcome"
 	"github.com/spillway/spillway/internal/wire"
 )
-
-// localFaults begin the messages with which grpc-go reports, as Internal, a
-// call that it could not send as given. Nothing else tells them from a server's.
-var localFaults = []string{
-	"grpc: error while marshaling",
-	"grpc: error while compressing",
-	"grpc: Compressor is not installed",
-	"no codec registered",
-	"header key ",
-	"there is an empty key in the header",
-	"header list size to send violates",
-	"SendMsg called after CloseSend",
-}
 
 // An ending is how a call that was sent came to fail.
 type ending struct {
@@ -54,8 +39,7 @@ func (e ending) refusal(s *clientSettings) Reason {
 // outcome judges an ending that is no refusal by its status alone.
 func (e ending) outcome(s *clientSettings) breaker.Outcome {
 	st := statusOf(e.err)
-	if st.Code() == codes.Internal && len(e.trailer) == 0 &&
-		slices.ContainsFunc(localFaults, func(prefix string) bool { return strings.HasPrefix(st.Message(), prefix) }) {
+	if outcome.IsLocalFault(st, e.trailer) {
 		return breaker.Ignored
 	}
 	kind := outcome.Of(st.Code(), wire.None)

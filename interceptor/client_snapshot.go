@@ -31,6 +31,8 @@ type TargetSnapshot struct {
 	// Calls and Streams are its bulkheads. InFlight and Peak include the methods
 	// whose bulkhead is in shadow mode or off.
 	Calls, Streams limiter.BulkheadStats
+	// Ejected is sorted by endpoint.
+	Ejected []Ejection
 }
 
 // ClientMethodSnapshot is the state of one method on one target.
@@ -81,6 +83,7 @@ func (c *Client) Snapshot() ClientSnapshot {
 		if t := m.target; i == 0 || t != methods[i-1].target {
 			snapshot.Targets = append(snapshot.Targets, TargetSnapshot{
 				Target: t.name, Calls: t.bulkheads[unaryCall].stats(), Streams: t.bulkheads[streamCall].stats(),
+				Ejected: t.ejections(),
 			})
 		}
 	}

@@ -14,12 +14,9 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/spillway/spillway/breaker"
+	"github.com/spillway/spillway/internal/outcome"
 	"github.com/spillway/spillway/internal/wire"
 )
-
-// provenAfter is the age at which a stream that has heard from the server is a
-// success, however it ends.
-const provenAfter = 3 * time.Second
 
 // guardStream applies the throttle, the breaker and the bulkheads.
 func (c *Client) guardStream(ctx context.Context, desc *grpc.StreamDesc, cc *grpc.ClientConn, method string, streamer grpc.Streamer, opts ...grpc.CallOption) (grpc.ClientStream, error) {
@@ -159,7 +156,7 @@ func (s *guardedStream) hear() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if !s.heard.Swap(true) && !s.ended {
-		s.proof = time.AfterFunc(provenAfter-breaker.Now().Sub(s.opened), func() {
+		s.proof = time.AfterFunc(outcome.ProvenAfter-breaker.Now().Sub(s.opened), func() {
 			if s.claimVerdict() {
 				s.call.succeed()
 			}
@@ -191,7 +188,7 @@ func (s *guardedStream) claimEnd(e ending) bool {
 func (s *guardedStream) old() bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return s.opened != 0 && breaker.Now().Sub(s.opened) >= provenAfter
+	return s.opened != 0 && breaker.Now().Sub(s.opened) >= outcome.ProvenAfter
 }
 
 func (s *guardedStream) end(e ending) {

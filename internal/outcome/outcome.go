@@ -3,7 +3,13 @@
 package outcome
 
 import (
+	"slices"
+	"strings"
+	"time"
+
 	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/metadata"
+	"google.golang.org/grpc/status"
 
 	"github.com/spillway/spillway/internal/wire"
 )
@@ -35,4 +41,27 @@ func Of(code codes.Code, refusal wire.Refusal) Kind {
 	default:
 		return Success
 	}
+}
+
+// ProvenAfter is the age at which a stream that has heard from the server is a
+// success, however it ends.
+const ProvenAfter = 3 * time.Second
+
+// localFaults begin the messages with which grpc-go reports, as Internal, a
+// call that it could not send as given. Nothing else tells them from a server's.
+var localFaults = []string{
+	"grpc: error while marshaling",
+	"grpc: error while compressing",
+	"grpc: Compressor is not installed",
+	"no codec registered",
+	"header key ",
+	"there is an empty key in the header",
+	"header list size to send violates",
+	"SendMsg called after CloseSend",
+}
+
+// IsLocalFault reports whether a call failed because it could not be sent as given.
+func IsLocalFault(st *status.Status, trailer metadata.MD) bool {
+	return st.Code() == codes.Internal && len(trailer) == 0 &&
+		slices.ContainsFunc(localFaults, func(prefix string) bool { return strings.HasPrefix(st.Message(), prefix) })
 }

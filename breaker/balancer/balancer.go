@@ -1,0 +1,121 @@
+package balancer
+
+import (
+	"math/rand/v2"
+	"sync"
+	"sync/atomic"
+
+	"google.golang.org/grpc/balancer"
+	"google.golang.org/grpc/balancer/endpointsharding"
+	"google.golang.org/grpc/balancer/pickfirst"
+	"google.golang.org/grpc/connectivity"
+	"google.golang.org/grpc/resolver"
+
+	"github.com/spillway/spillway/internal/ejection"
+	"github.com/spillway/spillway/internal/events"
+)
+
+func init() { balancer.Register(builder{}) }
+
+type builder struct{}
+
+func (builder) Name() string { return Name }
+
+func (builder) Build(cc balancer.ClientConn, opts balancer.BuildOptions) balancer.Balancer {
+	f := &fleet{target: cc.Target(), cfg: Config{}.withDefaults(), endpoints: resolver.NewEndpointMap[*endpoint]()}
+	f.turn.Store(rand.Uint32())
+	f.Balancer = endpointsharding.NewBalancer(childConn{cc, f}, opts, balancer.Get(pickfirst.Name).Build, endpointsharding.Options{})
+	return f
+}
+
+// A fleet is the balancer of one connection. The embedded balancer keeps a
+// connection to each endpoint, and the fleet chooses among those that are ready.
+type fleet struct {
+	balancer.Balancer
+	target string
+
+	// These outlive each picker.
+	turn  atomic.Uint32
+	skips skipBudget
+	board atomic.Pointer[ejection.Board] // of the Client, if any; written under mu
+
+	// A breaker may call its listener, which takes mu, so never use one under mu.
+	mu        sync.Mutex
+	cfg       Config
+	endpoints *resolver.EndpointMap[*endpoint]
+	changes   events.Queue[ejection.Change]
+}
+
+func (f *fleet) UpdateClientConnState(state balancer.ClientConnState) error {
+	// There is no config where the older loadBalancingPolicy field chose the balancer.
+	if parsed, ok := state.BalancerConfig.(parsedConfig); ok {
+		for _, e := range f.configure(parsed.Config) {
+			if err := e.breaker.Update(parsed.Breaker); err != nil {
+				return err
+			}
+		}
+	}
+	return f.Balancer.UpdateClientConnState(balancer.ClientConnState{
+		ResolverState: pickfirst.EnableHealthListener(state.ResolverState),
+	})
+}
+
+// configure returns the endpoints that were made under another config.
+func (f *fleet) configure(cfg Config) (stale []*endpoint) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if cfg != f.cfg {
+		f.cfg = cfg
+		for _, e := range f.endpoints.All() {
+			stale = append(stale, e)
+		}
+	}
+	return stale
+}
+
+func (f *fleet) Close() {
+	f.Balancer.Close()
+	f.follow(nil)
+}
+
+// childConn is the connection as the embedded balancer sees it.
+type childConn struct {
+	balancer.ClientConn
+	fleet *fleet
+}
+
+func (c childConn) UpdateState(state balancer.State) {
+	if p := c.fleet.follow(endpointsharding.ChildStatesFromPicker(state.Picker)); len(p.ready) > 0 {
+		state.Picker = p
+	}
+	c.ClientConn.UpdateState(state)
+}
+
+// follow makes the fleet's endpoints those of children, and returns a picker of the ready ones.
+func (f *fleet) follow(children []endpointsharding.ChildState) *picker {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	previous := f.endpoints
+	for _, e := range previous.All() {
+		e.ready = false
+	}
+	f.endpoints = resolver.NewEndpointMap[*endpoint]()
+	p := &picker{fleet: f, earns: skipsEarned(f.cfg.MaxEjected)}
+	for _, child := range children {
+		e, known := previous.Get(child.Endpoint)
+		if !known {
+			e = f.newEndpointLocked(child.Endpoint)
+		}
+		f.endpoints.Set(child.Endpoint, e)
+		if e.ready = child.State.ConnectivityState == connectivity.Ready; e.ready {
+			p.ready = append(p.ready, route{e, child.State.Picker})
+		}
+	}
+	for _, e := range previous.All() {
+		if !e.ready {
+			f.readmitLocked(e, ejection.Gone, "it is no longer connected")
+		}
+	}
+	f.reviewLocked()
+	return p
+}

@@ -1,0 +1,109 @@
+package balancer
+
+import (
+	"context"
+	"fmt"
+	"log/slog"
+	"time"
+
+	"github.com/spillway/spillway/breaker"
+	"github.com/spillway/spillway/internal/ejection"
+)
+
+// breakerChanged is the listener of e's breaker.
+func (f *fleet) breakerChanged(e *endpoint, c breaker.Change) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if c.To != breaker.HalfOpen {
+		e.why = c.Reason
+	}
+	if tripped := c.To != breaker.Closed; tripped != e.tripped.Swap(tripped) {
+		if !tripped {
+			e.weight.restore()
+		}
+		f.reviewLocked()
+	}
+}
+
+// reviewLocked ejects the ready endpoints whose breakers have tripped. If those
+// are too many it ejects none: the fault is then seldom a replica's, and no
+// choice among them would be better than the weights'.
+func (f *fleet) reviewLocked() {
+	var ready, tripped int
+	for _, e := range f.endpoints.All() {
+		if e.ready {
+			ready++
+			if e.tripped.Load() {
+				tripped++
+			}
+		}
+	}
+	tooMany := float64(tripped)/float64(ready) > f.cfg.MaxEjected
+	for _, e := range f.endpoints.All() {
+		switch ejected := e.ejection.Load() != nil; {
+		case !e.ready:
+		case !e.tripped.Load():
+			f.readmitLocked(e, ejection.InService, e.why)
+		case tooMany && ejected:
+			f.readmitLocked(e, ejection.InService, fmt.Sprintf("%d of %d endpoints are failing, too many to eject", tripped, ready))
+		case !tooMany && !ejected:
+			f.ejectLocked(e)
+		}
+	}
+}
+
+func (f *fleet) ejectLocked(e *endpoint) {
+	c := &ejection.Change{Endpoint: e.name, From: ejection.InService, To: ejection.Ejected, Why: e.why, At: time.Now()}
+	e.ejection.Store(c)
+	if board := f.board.Load(); board != nil {
+		board.Post(c)
+	}
+	f.announceLocked(*c)
+}
+
+// readmitLocked ends e's ejection, if it has one.
+func (f *fleet) readmitLocked(e *endpoint, to, why string) {
+	c := e.ejection.Swap(nil)
+	if c == nil {
+		return
+	}
+	if board := f.board.Load(); board != nil {
+		board.Withdraw(c)
+	}
+	f.announceLocked(ejection.Change{Endpoint: e.name, From: ejection.Ejected, To: to, Why: why, At: time.Now()})
+}
+
+// announceLocked delivers on another goroutine, because grpc holds locks of its
+// own whenever it calls a balancer, and a listener may use the connection.
+func (f *fleet) announceLocked(c ejection.Change) {
+	f.changes.Push(c)
+	go f.changes.Flush(f.deliver)
+}
+
+func (f *fleet) deliver(c ejection.Change) {
+	if board := f.board.Load(); board != nil {
+		board.OnChange(c)
+		return
+	}
+	slog.Log(context.Background(), c.Level(), "spillway: balancer "+c.To,
+		"target", f.target, "endpoint", c.Endpoint, "from", c.From, "why", c.Why)
+}
+
+// reportTo moves the fleet's ejections to the board of the Client that makes its calls.
+func (f *fleet) reportTo(board *ejection.Board) {
+	if f.board.Load() == board {
+		return
+	}
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	board.Answer()
+	previous := f.board.Swap(board)
+	for _, e := range f.endpoints.All() {
+		if c := e.ejection.Load(); c != nil {
+			if previous != nil {
+				previous.Withdraw(c)
+			}
+			board.Post(c)
+		}
+	}
+}

@@ -1,0 +1,58 @@
+package balancer
+
+import (
+	"errors"
+	"strings"
+	"sync/atomic"
+	"time"
+
+	"google.golang.org/grpc/resolver"
+
+	"github.com/spillway/spillway/breaker"
+	"github.com/spillway/spillway/internal/ejection"
+)
+
+const askEvery = 100 * time.Millisecond
+
+// An endpoint is one replica, for as long as the resolver lists it.
+type endpoint struct {
+	name    string
+	breaker *breaker.Breaker
+	weight  weight
+	// askAt is the Instant before which a breaker that has refused is not asked
+	// again, which spares most calls its lock and its error.
+	askAt atomic.Int64
+
+	// Written under the fleet's lock.
+	tripped  atomic.Bool                     // the breaker is not closed
+	ejection atomic.Pointer[ejection.Change] // nil while in service
+	ready    bool
+	why      string // the breaker last opened or closed
+}
+
+func (f *fleet) newEndpointLocked(resolved resolver.Endpoint) *endpoint {
+	addresses := make([]string, len(resolved.Addresses))
+	for i, a := range resolved.Addresses {
+		addresses[i] = a.Addr
+	}
+	b, err := breaker.New(f.cfg.Breaker)
+	if err != nil {
+		panic("spillway: a breaker refused a config that it had passed: " + err.Error())
+	}
+	e := &endpoint{name: strings.Join(addresses, ","), breaker: b}
+	e.askAt.Store(int64(breaker.Now()))
+	b.Listen(func(c breaker.Change) { f.breakerChanged(e, c) })
+	return e
+}
+
+// allow asks the breaker for a permit. A refusal returns the zero permit.
+func (e *endpoint) allow(call breaker.Call) (breaker.Permit, bool) {
+	if e.tripped.Load() && int64(call.Start) < e.askAt.Load() {
+		return breaker.Permit{}, false
+	}
+	permit, err := e.breaker.AllowCall(call)
+	if open, refused := errors.AsType[*breaker.OpenError](err); refused {
+		e.askAt.Store(int64(call.Start) + int64(min(open.RetryAfter, askEvery)))
+	}
+	return permit, err == nil
+}

@@ -1,0 +1,102 @@
+package balancer
+
+import (
+	"math/rand/v2"
+
+	"google.golang.org/grpc/balancer"
+
+	"github.com/spillway/spillway/breaker"
+	"github.com/spillway/spillway/internal/ejection"
+	"github.com/spillway/spillway/internal/wire"
+)
+
+// A picker takes the ready endpoints in turn, and passes over the bad ones.
+type picker struct {
+	fleet *fleet
+	ready []route // never empty
+	earns int64
+}
+
+type route struct {
+	*endpoint
+	connection balancer.Picker
+}
+
+func (p *picker) Pick(info balancer.PickInfo) (balancer.PickResult, error) {
+	if wire.IsHealthCheck(info.FullMethodName) {
+		return p.anyInService().connection.Pick(info)
+	}
+	a := &attempt{ctx: info.Ctx, known: ejection.CallFrom(info.Ctx, info.FullMethodName), start: breaker.Now()}
+	call := breaker.Call{Start: a.start}
+	if a.known != nil {
+		p.fleet.reportTo(a.known.Board)
+		call.Stream, call.HangAfter = a.known.Stream, a.known.HangAfter
+	} else if _, bounded := info.Ctx.Deadline(); !bounded {
+		call.Stream = true // for all that a balancer can tell
+	}
+
+	var r route
+	r, a.permit = p.choose(call)
+	result, err := r.connection.Pick(info)
+	if err != nil {
+		a.permit.Done(breaker.Ignored)
+		return result, err
+	}
+	a.begin(r.endpoint, call.Stream)
+	result.Done = a.done // pick_first sets none of its own
+	return result, nil
+}
+
+// choose returns a route, with a permit unless its breaker is open and it must serve anyway.
+func (p *picker) choose(call breaker.Call) (route, breaker.Permit) {
+	skips, burst := &p.fleet.skips, len(p.ready)+16
+	skips.earn(p.earns)
+	for range p.ready {
+		r := p.ready[p.fleet.turn.Add(1)%uint32(len(p.ready))]
+		if r.tripped.Load() {
+			if permit, ok := r.allow(call); ok {
+				return r, permit
+			}
+		}
+		switch {
+		case r.ejection.Load() != nil:
+			skips.spend(2 * burst) // skipped whatever is owed, which leaves less for the doubtful
+		case !p.outweighed(r) || !skips.spend(burst):
+			permit, _ := r.allow(call)
+			return r, permit
+		}
+	}
+	r := p.anyInService()
+	permit, _ := r.allow(call)
+	return r, permit
+}
+
+// outweighed decides at random whether r loses its turn. Its weight counts
+// against the best of a few peers', so trouble that all share changes nothing.
+func (p *picker) outweighed(r route) bool {
+	own := r.weight.value()
+	if own == 1 {
+		return false
+	}
+	best, from := own, rand.IntN(len(p.ready))
+	for i := range min(len(p.ready), 5) {
+		if peer := p.ready[(from+i)%len(p.ready)]; peer.ejection.Load() == nil {
+			best = max(best, peer.weight.value())
+		}
+	}
+	return rand.Float64()*best > own
+}
+
+// anyInService returns the better of two endpoints that are not ejected, without taking a turn.
+func (p *picker) anyInService() route {
+	from := rand.IntN(len(p.ready))
+	best, seen := p.ready[from], 0
+	for i := 0; i < len(p.ready) && seen < 2; i++ {
+		if r := p.ready[(from+i)%len(p.ready)]; r.ejection.Load() == nil {
+			if seen++; seen == 1 || r.weight.value() > best.weight.value() {
+				best = r
+			}
+		}
+	}
+	return best
+}

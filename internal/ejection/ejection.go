@@ -1,0 +1,136 @@
+// Package ejection joins a Client to the balancers of its connections, so that
+// they judge calls alike and the Client can report what they eject.
+//
+// grpc builds a balancer from a name and shows it nothing of an interceptor but
+// each call's context, so that is where the two meet. Adding to a context
+// allocates. Until a balancer has answered, a [Board] therefore does it for one
+// call a second, and a Client without the balancer pays next to nothing.
+package ejection
+
+import (
+	"cmp"
+	"context"
+	"log/slog"
+	"maps"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"google.golang.org/grpc/metadata"
+
+	"github.com/spillway/spillway/breaker"
+	"github.com/spillway/spillway/internal/outcome"
+)
+
+// The states of an endpoint, as events name them.
+const (
+	InService = "in service"
+	Ejected   = "ejected"
+	Gone      = "gone" // it was ejected, and is no longer connected
+)
+
+// A Change is an endpoint's move from one state to another.
+type Change struct {
+	Endpoint, From, To, Why string
+	At                      time.Time
+}
+
+// Level is a warning for an ejection.
+func (c Change) Level() slog.Level {
+	if c.To == Ejected {
+		return slog.LevelWarn
+	}
+	return slog.LevelInfo
+}
+
+// A Board lists the ejected endpoints of one target.
+type Board struct {
+	// OnChange is set before the first use. Balancers call it with no lock held.
+	OnChange func(Change)
+
+	answered atomic.Bool
+	asked    atomic.Int64 // the Instant of the latest call that carried the board
+
+	mu      sync.Mutex
+	ejected map[*Change]struct{}
+}
+
+// Wants reports whether a call that starts now should carry a [Call].
+func (b *Board) Wants(now breaker.Instant) bool {
+	asked := b.asked.Load()
+	return b.answered.Load() ||
+		(asked == 0 || now.Sub(breaker.Instant(asked)) >= time.Second) && b.asked.CompareAndSwap(asked, int64(now))
+}
+
+// Answer says that a balancer reads the calls of this target.
+func (b *Board) Answer() { b.answered.Store(true) }
+
+// Post lists an ejection until it is withdrawn.
+func (b *Board) Post(ejection *Change) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if b.ejected == nil {
+		b.ejected = make(map[*Change]struct{})
+	}
+	b.ejected[ejection] = struct{}{}
+}
+
+// Withdraw undoes [Board.Post].
+func (b *Board) Withdraw(ejection *Change) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	delete(b.ejected, ejection)
+}
+
+// Ejections returns the earliest ejection in force of each endpoint, sorted by endpoint.
+func (b *Board) Ejections() []*Change {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	all := slices.SortedFunc(maps.Keys(b.ejected), func(a, b *Change) int {
+		return cmp.Or(cmp.Compare(a.Endpoint, b.Endpoint), a.At.Compare(b.At))
+	})
+	return slices.CompactFunc(all, func(a, b *Change) bool { return a.Endpoint == b.Endpoint })
+}
+
+// Rules judge a call that failed, by a method's own settings.
+type Rules interface {
+	// Judge returns outcome.Refused only for a shed by the server that was called.
+	Judge(err error, trailer metadata.MD) outcome.Kind
+}
+
+// A Call is what a Client knows of a call and a balancer cannot see.
+type Call struct {
+	Board  *Board
+	Rules  Rules
+	Method string
+	Stream bool
+	// HangAfter is that of [breaker.Call], and Needs the method's normal time, if known.
+	HangAfter, Needs time.Duration
+}
+
+type callContext struct {
+	context.Context
+	call Call
+}
+
+type callKey struct{}
+
+func (c *callContext) Value(key any) any {
+	if key == (callKey{}) {
+		return &c.call
+	}
+	return c.Context.Value(key)
+}
+
+// WithCall returns a context that carries call.
+func WithCall(ctx context.Context, call Call) context.Context { return &callContext{ctx, call} }
+
+// CallFrom returns what ctx carries about a call to method, or nil. The name is
+// checked because a stream's context may be used for other calls.
+func CallFrom(ctx context.Context, method string) *Call {
+	if call, ok := ctx.Value(callKey{}).(*Call); ok && call.Method == method {
+		return call
+	}
+	return nil
+}
