@@ -1,0 +1,183 @@
+package limiter_test
+
+import (
+	"math"
+	"math/rand/v2"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/spillway/spillway/limiter"
+)
+
+// throttleSim is a fleet of throttled clients before a server that accepts
+// capacity calls a second, with room for a short burst, and sheds the rest.
+type throttleSim struct {
+	clients  []*limiter.Throttle
+	capacity float64
+	pushback time.Duration
+	priority func() limiter.Priority
+	random   *rand.Rand
+	room     float64
+}
+
+type throttleTally struct {
+	sent, accepted float64 // a second
+	refused        map[limiter.Priority]int
+	bestRefused    float64 // the best rank among the refused
+}
+
+func newThrottleSim(t *testing.T, clients int, capacity float64) *throttleSim {
+	t.Helper()
+	s := &throttleSim{capacity: capacity, pushback: 100 * time.Millisecond, random: rand.New(rand.NewPCG(1, 2))}
+	s.priority = func() limiter.Priority { return 0 }
+	for range clients {
+		throttle, err := limiter.NewThrottle(limiter.ThrottleConfig{})
+		require.NoError(t, err)
+		s.clients = append(s.clients, throttle)
+	}
+	return s
+}
+
+// run offers Poisson traffic of rate calls a second.
+func (s *throttleSim) run(rate float64, d time.Duration) throttleTally {
+	const step = 2 * time.Millisecond
+	tally := throttleTally{refused: map[limiter.Priority]int{}, bestRefused: 1}
+	for range d / step {
+		time.Sleep(step)
+		s.room = min(s.room+s.capacity*step.Seconds(), max(s.capacity/50, 5))
+		for at := s.random.ExpFloat64() / rate; at < step.Seconds(); at += s.random.ExpFloat64() / rate {
+			client, priority, rank := s.clients[s.random.IntN(len(s.clients))], s.priority(), s.random.Float64()
+			if _, err := client.Allow(priority, rank); err != nil {
+				tally.refused[priority]++
+				tally.bestRefused = min(tally.bestRefused, rank)
+				continue
+			}
+			tally.sent += 1 / d.Seconds()
+			if s.room < 1 {
+				client.Shed(priority, s.pushback)
+				continue
+			}
+			s.room--
+			tally.accepted += 1 / d.Seconds()
+			client.Accepted()
+		}
+	}
+	return tally
+}
+
+func TestThrottleSparesTheServerAndKeepsItBusy(t *testing.T) {
+	for name, c := range map[string]struct {
+		clients        int
+		capacity, load float64
+		pushback       time.Duration
+	}{
+		"3x":               {1, 500, 3, 100 * time.Millisecond},
+		"10x":              {1, 500, 10, 100 * time.Millisecond},
+		"10x, 100 clients": {100, 500, 10, 100 * time.Millisecond},
+		"10x, small":       {1, 100, 10, 100 * time.Millisecond},
+		"long pushback":    {1, 500, 10, 10 * time.Second},
+	} {
+		t.Run(name, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				s := newThrottleSim(t, c.clients, c.capacity)
+				s.pushback = c.pushback
+				s.run(c.load*c.capacity, 3*time.Second)
+				got := s.run(c.load*c.capacity, 10*time.Second)
+				t.Logf("sent %.2fx, accepted %.2fx", got.sent/c.capacity, got.accepted/c.capacity)
+				assert.Less(t, got.sent, 2*c.capacity)
+				assert.Greater(t, got.accepted, 0.95*c.capacity)
+			})
+		})
+	}
+}
+
+func TestThrottleStopsWithinTwoSecondsOfRecovery(t *testing.T) {
+	for _, clients := range []int{1, 100} {
+		synctest.Test(t, func(t *testing.T) {
+			s := newThrottleSim(t, clients, 500)
+			require.NotEmpty(t, s.run(5000, 5*time.Second).refused)
+			s.capacity = 100_000
+			s.run(5000, 1200*time.Millisecond)
+			assert.Empty(t, s.run(5000, time.Second).refused)
+			assert.Equal(t, 1.0, s.clients[0].Stats().Share)
+
+			s.run(10, 5*time.Second)
+			assert.Equal(t, 1.0, s.clients[0].Stats().Share)
+			assert.True(t, s.clients[0].Resting())
+		})
+	}
+}
+
+func TestThrottleLeavesAHealthyServerAlone(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := newThrottleSim(t, 1, 500)
+		assert.Empty(t, s.run(350, 30*time.Second).refused)
+		assert.Positive(t, s.clients[0].Stats().Sheds, "bursts overflow the server now and then")
+	})
+}
+
+func TestThrottleRefusesTheLowestPriorityAndWorstRankFirst(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := newThrottleSim(t, 1, 1000)
+		s.priority = func() limiter.Priority { return limiter.Low + limiter.Priority(s.random.IntN(4)) }
+		s.run(2240, time.Second)
+		got := s.run(2240, 5*time.Second) // 1,400 fit: critical, high and half of normal
+		assert.InDelta(t, 2800, got.refused[limiter.Low], 200)
+		assert.InDelta(t, 1400, got.refused[limiter.Normal], 300)
+		assert.Zero(t, got.refused[limiter.High]+got.refused[limiter.Critical])
+
+		s.priority = func() limiter.Priority { return limiter.Normal }
+		s.run(3000, time.Second)
+		assert.InDelta(t, 0.42, s.run(3000, 5*time.Second).bestRefused, 0.1)
+	})
+}
+
+func TestThrottleSparesPrioritiesAboveThoseShed(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		throttle := newThrottleSim(t, 1, 0).clients[0]
+		for range 1000 {
+			time.Sleep(time.Millisecond)
+			throttle.Shed(limiter.Low, time.Second)
+			_, err := throttle.Allow(limiter.Normal, 0.9)
+			require.NoError(t, err)
+		}
+		_, err := throttle.Allow(limiter.Low, 0)
+		assert.ErrorIs(t, err, limiter.ErrThrottled)
+	})
+}
+
+func TestThrottleObeysThePushbackOfAServerThatAcceptsNothing(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := newThrottleSim(t, 1, 0)
+		s.pushback = 5 * time.Second
+		s.run(1000, 300*time.Millisecond)
+		retryAfter, err := s.clients[0].Allow(limiter.Normal, 0)
+		require.ErrorIs(t, err, limiter.ErrThrottled)
+		assert.InDelta(t, 5, retryAfter.Seconds(), 0.2)
+
+		s.capacity = 100_000
+		assert.Zero(t, s.run(1000, 4500*time.Millisecond).sent)
+		s.run(1000, 1500*time.Millisecond)
+		assert.Empty(t, s.run(1000, time.Second).refused)
+	})
+}
+
+func TestThrottleTakesAnyPriorityAndRank(t *testing.T) {
+	throttle := newThrottleSim(t, 1, 0).clients[0]
+	throttle.Shed(200, -time.Second)
+	for _, rank := range []float64{math.NaN(), -1, 1, math.Inf(1)} {
+		for _, priority := range []limiter.Priority{limiter.Low, 200} {
+			_, err := throttle.Allow(priority, rank)
+			assert.NoError(t, err)
+		}
+	}
+}
+
+func TestThrottleConfigIsChecked(t *testing.T) {
+	_, err := limiter.NewThrottle(limiter.ThrottleConfig{Ratio: 1})
+	assert.EqualError(t, err, "Ratio is 1, want above 1 and at most 100")
+}
