@@ -7,7 +7,6 @@ import (
 	"io"
 	"slices"
 	"strings"
-	"time"
 
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
@@ -83,10 +82,7 @@ func (c *Client) newFallbackCall(ctx context.Context, cc *grpc.ClientConn, metho
 		return nil
 	}
 	m, s := c.lookup(cc, method)
-	if s.FallbackMode == Off || ctx.Err() != nil {
-		return nil
-	}
-	if deadline, ok := ctx.Deadline(); ok && time.Until(deadline) <= 0 {
+	if s.FallbackMode == Off || over(ctx) {
 		return nil
 	}
 	return &fallbackCall{ctx: ctx, method: m, settings: s, name: method, opts: opts}

@@ -1,8 +1,10 @@
 package interceptor
 
 import (
+	"context"
 	"errors"
 	"slices"
+	"time"
 
 	"google.golang.org/grpc/metadata"
 	"google.golang.org/grpc/status"
@@ -72,4 +74,10 @@ func statusOf(err error) *status.Status {
 func isRejection(err error) bool {
 	_, ok := errors.AsType[*Rejection](err)
 	return ok
+}
+
+// over reports whether ctx has ended, even if its timer has yet to say so.
+func over(ctx context.Context) bool {
+	deadline, ok := ctx.Deadline()
+	return ctx.Err() != nil || ok && time.Until(deadline) <= 0
 }

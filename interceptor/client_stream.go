@@ -90,7 +90,7 @@ func (s *guardedStream) SendMsg(m any) error {
 		return nil
 	case err != io.EOF: //nolint:errorlint // An error that wraps io.EOF is a failure.
 		return s.failed(err)
-	case s.ctx.Err() != nil:
+	case over(s.ctx):
 		s.blocked.Add(1) // for OnFinish, which may come after this returns
 	}
 	return io.EOF

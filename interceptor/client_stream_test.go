@@ -131,6 +131,7 @@ func TestClientStreamThatIsNeverCreated(t *testing.T) {
 		assert.Equal(t, oneNeutral, r.verdicts(chatName))
 
 		r.server.Stop()
+		synctest.Wait()
 		require.Error(t, open(t.Context()))
 		inner := func(streamer grpc.Streamer) {
 			_, _ = r.Stream()(t.Context(), &grpc.StreamDesc{}, r.conn, chatName, streamer)

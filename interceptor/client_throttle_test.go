@@ -56,7 +56,8 @@ func TestClientThrottleAtTenTimesCapacity(t *testing.T) {
 			reached, served := r.reached.Load(), r.method(unaryName).Served
 			r.offer(2*time.Second, limiter.Normal)
 			m := r.method(unaryName)
-			assert.Equal(t, throttles, r.reached.Load()-reached <= 2*100, "the server sees at most twice its capacity")
+			reached = r.reached.Load() - reached
+			assert.Equal(t, throttles, reached <= 2*100, "%d calls reached a server that can take 100", reached)
 			assert.Greater(t, m.Served-served, uint64(92))
 			assert.Equal(t, mode == interceptor.Shadow, m.WouldRefuse[interceptor.Throttled] > 1000)
 			assert.Equal(t, breaker.Closed, m.Breaker.State)

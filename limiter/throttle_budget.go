@@ -74,7 +74,7 @@ func (b *throttleBudget) endRound(ratio float64) {
 		b.cleanRounds, b.shedRounds = 0, 0
 	}
 	recent := throttleReplies{b.earlier.accepts + b.round.accepts, b.earlier.sheds + b.round.sheds}
-	calls := max(ratio*recent.accepts, recent.total()/maxCut) + spareCalls
+	calls := ratio*recent.accepts + spareCalls
 	// A server that shed nothing may have any amount of room, so find it fast.
 	b.spend(math.Ldexp(calls, b.cleanRounds))
 
@@ -86,15 +86,21 @@ func (b *throttleBudget) endRound(ratio float64) {
 
 // spend moves the cutoff to where the demand adds up to calls.
 func (b *throttleBudget) spend(calls float64) {
-	b.cutoff, b.share = math.Inf(1), 1
 	var total float64
-	for i, demand := range b.demand {
-		if total <= calls && calls < total+demand {
-			b.cutoff = float64(i) + (calls-total)/demand
-		}
+	for _, demand := range &b.demand {
 		total += demand
 	}
-	if calls < total {
-		b.share = calls / total
+	calls = max(calls, total*b.share/maxCut)
+	b.cutoff, b.share = math.Inf(1), 1
+	if calls >= total {
+		return
+	}
+	b.share = calls / total
+	for i, demand := range &b.demand {
+		if calls < demand {
+			b.cutoff = float64(i) + calls/demand
+			return
+		}
+		calls -= demand
 	}
 }
