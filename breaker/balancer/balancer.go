@@ -22,7 +22,7 @@ type builder struct{}
 func (builder) Name() string { return Name }
 
 func (builder) Build(cc balancer.ClientConn, opts balancer.BuildOptions) balancer.Balancer {
-	f := &fleet{target: cc.Target(), cfg: Config{}.withDefaults(), endpoints: resolver.NewEndpointMap[*endpoint]()}
+	f := &fleet{target: opts.Target.String(), cfg: Config{}.withDefaults(), endpoints: resolver.NewEndpointMap[*endpoint]()}
 	f.turn.Store(rand.Uint32())
 	f.Balancer = endpointsharding.NewBalancer(childConn{cc, f}, opts, balancer.Get(pickfirst.Name).Build, endpointsharding.Options{})
 	return f
