@@ -98,7 +98,7 @@ func (c Chart) Save(path string) error {
 	}
 	// Few readers have the font that the text was measured in; these have the same widths.
 	portable := bytes.ReplaceAll(out.Bytes(), []byte("font-family:Liberation Sans"), []byte("font-family:Helvetica,Arial,Liberation Sans,sans-serif"))
-	return os.WriteFile(path, portable, 0o644) //nolint:gosec // a page of the docs
+	return os.WriteFile(path, portable, 0o644)
 }
 
 func (c Chart) plot(panel Panel, last bool) (*plot.Plot, error) {

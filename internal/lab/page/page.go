@@ -39,7 +39,7 @@ func Write(path, layout string, tables map[string]Table) error {
 	if err := os.MkdirAll(filepath.Dir(path), 0o750); err != nil {
 		return err
 	}
-	return os.WriteFile(path, []byte(text.String()), 0o644) //nolint:gosec // a page of the docs
+	return os.WriteFile(path, []byte(text.String()), 0o644)
 }
 
 // Judged marks a figure that misses its target.

@@ -30,7 +30,7 @@ func (w Workload) Register(srv grpc.ServiceRegistrar, service string, arrived fu
 		}
 		desc.Methods = append(desc.Methods, grpc.MethodDesc{
 			MethodName: methodName(i),
-			Handler: func(_ any, ctx context.Context, decode func(any) error, intercept grpc.UnaryServerInterceptor) (any, error) { //nolint:revive // grpc fixes the order
+			Handler: func(_ any, ctx context.Context, decode func(any) error, intercept grpc.UnaryServerInterceptor) (any, error) {
 				if arrived != nil {
 					arrived()
 				}
