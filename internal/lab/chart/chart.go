@@ -140,7 +140,7 @@ func (c Chart) drawHeading(page draw.Canvas) {
 		page.StrokeLine2(l.style(), at.X, at.Y+6, at.X+16, at.Y+6)
 		at.X += 21
 		page.FillText(label, at, l.Name)
-		at.X += label.Width(l.Name) + 14
+		at.X += 1.15*label.Width(l.Name) + 14 // with room for a wider font
 	}
 }
 

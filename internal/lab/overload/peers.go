@@ -15,7 +15,6 @@ import (
 	gcllimiter "github.com/platinummonkey/go-concurrency-limits/limiter"
 	"github.com/platinummonkey/go-concurrency-limits/strategy"
 	zeroload "github.com/zeromicro/go-zero/core/load"
-	"github.com/zeromicro/go-zero/core/logx"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
@@ -143,7 +142,6 @@ func aegis(opts ...bbr.Option) []grpc.ServerOption {
 }
 
 func goZero(opts ...zeroload.ShedderOption) []grpc.ServerOption {
-	logx.Disable()
 	shedder := zeroload.NewAdaptiveShedder(opts...)
 	return intercept(func(ctx context.Context, req any, _ *grpc.UnaryServerInfo, handler grpc.UnaryHandler) (any, error) {
 		promise, err := shedder.Allow()

@@ -9,7 +9,7 @@ import (
 )
 
 func goodputAxis() chart.Axis {
-	return chart.Axis{Label: "goodput, of capacity", Max: 115, Ticks: []float64{0, 25, 50, 75, 100}, Format: "%g%%"}
+	return chart.Axis{Label: "goodput, of capacity", Max: 125, Ticks: []float64{0, 25, 50, 75, 100}, Format: "%g%%"}
 }
 
 // lines draws a line for each plotted contender that has a result in the scenario.
@@ -21,7 +21,7 @@ func (rs results) lines(scenario string, draw func(Result, *chart.Line)) []chart
 		if !ok {
 			continue
 		}
-		line := chart.Line{Name: strings.Replace(name, "-tuned", ", tuned", 1), Color: colors[i]}
+		line := chart.Line{Name: strings.TrimSuffix(name, "-tuned"), Color: colors[i]}
 		switch name {
 		case none:
 			line.Name, line.Dashed = "unprotected", true
@@ -37,7 +37,7 @@ func (rs results) lines(scenario string, draw func(Result, *chart.Line)) []chart
 func (rs results) sweepChart() chart.Chart {
 	s, _ := scenarioNamed(sweep)
 	return chart.Chart{
-		Title: "Goodput as load rises, on processor-bound handlers",
+		Title: "Goodput as load rises: processor-bound handlers, peers tuned",
 		X:     chart.Axis{Label: "offered load, in multiples of capacity", Min: s.Loads[0], Max: s.peak(), Ticks: s.Loads, Format: "%g×", Log: true},
 		Panels: []chart.Panel{{Y: goodputAxis(), Lines: rs.lines(sweep, func(r Result, line *chart.Line) {
 			for i, step := range r.Steps {
@@ -57,7 +57,7 @@ func (rs results) timelineChart() chart.Chart {
 		})
 	}
 	return chart.Chart{
-		Title: fmt.Sprintf("A surge from %g× to %g× capacity (shaded), on processor-bound handlers", calmLoad, s.peak()),
+		Title: fmt.Sprintf("A surge from %g× to %g× (shaded): processor-bound handlers, peers tuned", calmLoad, s.peak()),
 		X: chart.Axis{
 			Label: "time from the start of the surge", Format: "%g s",
 			Min: -s.Before.Seconds(), Max: (s.During + s.After).Seconds(), Ticks: []float64{-2, 0, 2, 4, 6, 8},

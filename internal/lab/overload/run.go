@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/zeromicro/go-zero/core/logx"
+
 	"github.com/spillway/spillway/internal/lab/load"
 	"github.com/spillway/spillway/internal/lab/proc"
 )
@@ -26,6 +28,7 @@ var ErrTooFast = errors.New("more load than one core can generate")
 // ServeChild plays the server or the client and exits, if this process was
 // started as one. Call it first in main.
 func ServeChild() {
+	logx.Disable() // once linked in, go-zero prints statistics every minute
 	serverRole().Serve()
 	openLoopRole().Serve()
 	closedLoopRole().Serve()

@@ -49,6 +49,7 @@ func (r Role[In, Out]) play() error {
 		cancel()
 	}()
 	out := gob.NewEncoder(os.Stdout)
+	os.Stdout = os.Stderr // a stray print would garble the stream
 	return r.Run(ctx, in, func(v Out) {
 		if err := out.Encode(v); err != nil {
 			log.Fatalf("%s: %v", r.Name, err)

@@ -10,12 +10,15 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/zeromicro/go-zero/core/logx"
+
 	"github.com/spillway/spillway/internal/lab/cost"
 	"github.com/spillway/spillway/internal/lab/page"
 )
 
 func main() {
 	log.SetFlags(0)
+	logx.Disable() // once linked in, go-zero prints statistics every minute
 	flags := flag.NewFlagSet("cost", flag.ExitOnError)
 	rounds := flags.Int("rounds", 7, "how many times each contestant is timed")
 	length := flags.String("time", "100ms", "how long each timing lasts")
