@@ -1,0 +1,110 @@
+package flow
+
+import (
+	"context"
+	"iter"
+	"sync"
+
+	"google.golang.org/grpc"
+	"google.golang.org/protobuf/proto"
+
+	"github.com/spillway/spillway/internal/demand"
+	"github.com/spillway/spillway/limiter/backpressure"
+)
+
+// Receiver is the receiving side of a generated stream, on a client or a server.
+type Receiver[T any] interface {
+	Recv() (*T, error)
+	Context() context.Context
+}
+
+// Messages ranges over a stream's messages. If the stream fails, the last pair
+// holds its status. Leaving the loop cancels a client's call; a handler ends its
+// call by returning.
+func Messages[T any](stream Receiver[T]) iter.Seq2[*T, error] {
+	return func(yield func(*T, error) bool) { From(stream).All()(yield) }
+}
+
+// From returns a stream's messages as a [backpressure.Stream], whose methods
+// state demand or say what to do with the excess. From then on, receive only
+// through that. For exact demand, subscribe before the first Send or Recv.
+//
+// Cancelling it cancels a client's call. Its own errors are gRPC statuses too:
+// an overflow or a stall is ResourceExhausted.
+func From[T any](stream Receiver[T]) *backpressure.Stream[*T] {
+	src := backpressure.Source[*T]{
+		Next:       func(context.Context) (*T, error) { return stream.Recv() },
+		WrapError:  demand.AsStatus,
+		Prefetches: true,
+	}
+	call := demand.Of(stream)
+	if call == nil {
+		return fromBare(stream, src).WithSize(sizeOf)
+	}
+	if call.Link != nil {
+		src.Request = call.Link.Request
+	}
+	var (
+		messages *backpressure.Stream[*T]
+		created  sync.WaitGroup // the context may have ended already
+		unwatch  func()
+	)
+	src.Cancel = func() {
+		call.Release()
+		created.Wait()
+		unwatch()
+	}
+	created.Add(1)
+	defer created.Done()
+	messages = backpressure.New(call.Context, src).WithSize(sizeOf)
+	unwatch = call.Watch(messages.Stats)
+	return messages
+}
+
+// fromBare is From for a call that does not pass through Spillway's interceptors.
+func fromBare[T any](stream Receiver[T], src backpressure.Source[*T]) *backpressure.Stream[*T] {
+	own := stream.Context()
+	client, ok := stream.(grpc.ClientStream)
+	if !ok {
+		return backpressure.New(own, src)
+	}
+	// A client stream's context also ends when its last message has been read,
+	// which must not stop the messages that are still buffered.
+	ctx, cancel := context.WithCancelCause(context.Background())
+	var (
+		receiving sync.Mutex
+		over      bool
+	)
+	src.Next = func(context.Context) (*T, error) {
+		receiving.Lock()
+		defer receiving.Unlock()
+		m, err := stream.Recv()
+		over = err != nil
+		return m, err
+	}
+	context.AfterFunc(own, func() {
+		receiving.Lock()
+		defer receiving.Unlock()
+		if !over {
+			cancel(own.Err())
+		}
+	})
+	src.Cancel = func() {
+		if own.Err() == nil {
+			// Without the interceptor we hold no cancel function, but gRPC aborts a
+			// stream whose message cannot be encoded.
+			_ = client.SendMsg(abort{})
+		}
+	}
+	return backpressure.New(ctx, src)
+}
+
+// abort is a message that no codec can encode.
+type abort struct{ Cancel chan struct{} }
+
+func sizeOf[T any](m *T) int {
+	if m, ok := any(m).(proto.Message); ok {
+		return proto.Size(m)
+	}
+	return 0
+}

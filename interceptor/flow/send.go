@@ -1,0 +1,69 @@
+package flow
+
+import (
+	"context"
+	"io"
+
+	"google.golang.org/grpc"
+
+	"github.com/spillway/spillway/internal/demand"
+	"github.com/spillway/spillway/limiter/backpressure"
+)
+
+// Sender is the sending side of a generated stream, on a client or a server.
+type Sender[T any] interface {
+	Send(*T) error
+	Context() context.Context
+}
+
+// Send sends all of messages, and takes each only once the peer wants it, so a
+// conflated stream yields what is latest at that moment. It cancels messages
+// when it returns, and leaves the call open.
+//
+// It returns nil after the last message, and otherwise the error of messages or
+// of the call. On a client, [io.EOF] means that the server has ended the call;
+// receiving tells its status.
+func Send[T any](stream Sender[T], messages *backpressure.Stream[*T]) error {
+	defer messages.Cancel()
+	call := demand.Of(stream)
+	if call != nil {
+		defer call.Watch(messages.Stats)()
+	}
+	ctx := stream.Context()
+	defer context.AfterFunc(ctx, messages.Cancel)()
+	for {
+		if call != nil {
+			if err := call.AwaitDemand(); err != nil {
+				return err
+			}
+		}
+		m, err := messages.Next()
+		switch _, isClient := stream.(grpc.ClientStream); {
+		case err == nil:
+		case err == io.EOF: //nolint:errorlint // An error that wraps io.EOF is a failure.
+			return nil
+		case ctx.Err() == nil:
+			return demand.AsStatus(err)
+		case isClient:
+			return io.EOF
+		default:
+			return demand.AsStatus(ctx.Err())
+		}
+		if err := stream.Send(m); err != nil {
+			return err
+		}
+	}
+}
+
+// AwaitDemand blocks until the peer wants another message, so that none is
+// produced in vain or goes stale waiting. Call it from the goroutine that sends.
+// It fails as Send would, and like Send it sends a handler's headers.
+//
+// Without credits it returns at once: gRPC then shows that the window is full
+// only by blocking the next Send, so one message at most is produced too early.
+func AwaitDemand[T any](stream Sender[T]) error {
+	if call := demand.Of(stream); call != nil {
+		return call.AwaitDemand()
+	}
+	return nil
+}

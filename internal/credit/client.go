@@ -1,0 +1,270 @@
+package credit
+
+import (
+	"context"
+	"io"
+	"slices"
+	"sync"
+	"time"
+
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/metadata"
+	"google.golang.org/grpc/status"
+	"google.golang.org/protobuf/types/known/emptypb"
+)
+
+// Dial is what a client knows of a call that is to have credits.
+type Dial struct {
+	Conn     *grpc.ClientConn
+	Method   string
+	Desc     *grpc.StreamDesc
+	Options  []grpc.CallOption
+	Streamer grpc.Streamer
+	// Cancel ends the call's context. The caller must end it when the call ends.
+	Cancel context.CancelCauseFunc
+	// PrefetchBytes caps the credit that receiving grants. Zero means the default.
+	PrefetchBytes int
+}
+
+// Open starts a call. The link is nil if the servers behind the connection are
+// known to have no credits, so that none were offered.
+func (ps *Peers) Open(ctx context.Context, d Dial) (grpc.ClientStream, *Link, error) {
+	peer := ps.of(d.Conn)
+	if peer.plain(d.Method) {
+		ctx = metadata.AppendToOutgoingContext(ctx, header, query+" "+d.Method)
+		stream, err := d.Streamer(ctx, d.Desc, d.Conn, d.Method, d.Options...)
+		if err != nil {
+			return nil, nil, err
+		}
+		return &queryStream{ClientStream: stream, peer: peer, method: d.Method}, nil, nil
+	}
+
+	s := &clientStream{peer: peer, method: d.Method}
+	// The handler's headers come in a frame, so gRPC cannot fill in this option.
+	options := slices.DeleteFunc(slices.Clone(d.Options), func(o grpc.CallOption) bool {
+		h, ok := o.(grpc.HeaderCallOption)
+		if ok {
+			s.headerOptions = append(s.headerOptions, h.HeaderAddr)
+		}
+		return ok
+	})
+	both := *d.Desc
+	both.ClientStreams, both.ServerStreams = true, true
+	ctx = metadata.AppendToOutgoingContext(ctx, header, offer+" "+d.Method)
+	var err error
+	if s.ClientStream, err = d.Streamer(ctx, &both, d.Conn, d.Method, options...); err != nil {
+		return nil, nil, err
+	}
+
+	l := &s.link
+	l.closeWire, l.onViolation, l.opened = s.ClientStream.CloseSend, d.Cancel, time.Now()
+	l.init(s.ClientStream, Kind{d.Desc.ClientStreams, d.Desc.ServerStreams}, d.PrefetchBytes)
+	wait := patience
+	if deadline, ok := ctx.Deadline(); ok {
+		wait = min(wait, time.Until(deadline)/4)
+	}
+	go s.awaitAnswer(time.AfterFunc(wait, s.losePatience))
+	context.AfterFunc(ctx, s.releaseSender)
+	return s, l, nil
+}
+
+// clientStream is a call on which credits were offered.
+type clientStream struct {
+	grpc.ClientStream
+	link          Link
+	peer          *peer
+	method        string
+	headerOptions []*metadata.MD
+
+	// Guarded by link.mu.
+	impatient bool // the wait for an answer is over
+	ended     bool // the caller has no more messages
+}
+
+func (s *clientStream) awaitAnswer(timer *time.Timer) {
+	md, _ := s.ClientStream.Header() // nil if the call ended without headers
+	timer.Stop()
+	answer := last(md[header])
+
+	l := &s.link
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if md != nil {
+		s.peer.heard(s.method, answer)
+	}
+	l.readable, l.framed = true, answer == accepted
+	l.changed.Broadcast()
+	if l.phase != pending {
+		return
+	}
+	if answer == accepted {
+		l.agreeLocked()
+		l.escapes = true
+		l.grantDue = true // even a limit of 0 tells the server that we agree
+		l.flushLocked()
+	} else {
+		l.lapseLocked()
+	}
+	if s.ended {
+		s.endLocked()
+	}
+}
+
+// releaseSender wakes a sender that cannot learn from the wire that the call
+// has ended, because the queue is too full to read on.
+func (s *clientStream) releaseSender() {
+	s.link.mu.Lock()
+	defer s.link.mu.Unlock()
+	s.link.over = true
+	s.link.changed.Broadcast()
+}
+
+func (s *clientStream) losePatience() {
+	s.link.mu.Lock()
+	defer s.link.mu.Unlock()
+	s.impatient = true
+	s.link.changed.Broadcast()
+	if s.ended && s.link.phase == pending {
+		s.endLocked()
+	}
+}
+
+// giveUpLocked goes on as a plain call if the answer is overdue. It is called
+// only when the caller is held up, since an answer is welcome until then.
+func (s *clientStream) giveUpLocked() {
+	if s.impatient && s.link.phase == pending {
+		s.peer.silent(s.method)
+		s.link.lapseLocked()
+	}
+}
+
+// endLocked tells the server that no message follows, once it is known how.
+// While the server streams, the call stays open for grants.
+func (s *clientStream) endLocked() {
+	s.giveUpLocked()
+	switch l := &s.link; {
+	case l.phase == pending:
+	case l.phase == lapsed || !l.kind.ServerStreams:
+		l.halfCloseLocked()
+	case l.kind.ClientStreams:
+		l.postLocked(endFrame())
+	}
+}
+
+// AwaitCredit blocks until a message may be sent.
+func (s *clientStream) AwaitCredit() error {
+	s.link.mu.Lock()
+	defer s.link.mu.Unlock()
+	s.awaitAnswerLocked()
+	return s.link.awaitCreditLocked()
+}
+
+func (s *clientStream) awaitAnswerLocked() {
+	for l := &s.link; l.kind.ClientStreams && l.phase == pending; s.giveUpLocked() {
+		if !s.impatient {
+			l.changed.Wait()
+		}
+	}
+}
+
+func (s *clientStream) SendMsg(m any) error {
+	l := &s.link
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if s.ended {
+		err := status.Error(codes.Internal, "SendMsg called after CloseSend")
+		l.failLocked(err)
+		l.onViolation(err)
+		return err
+	}
+	s.awaitAnswerLocked()
+	err := l.sendLocked(m)
+	if l.kind.ClientStreams {
+		return err
+	}
+	s.ended = true
+	s.endLocked()
+	if err == io.EOF { //nolint:errorlint // As in gRPC, whose generated code would hide the status.
+		return nil
+	}
+	return err
+}
+
+func (s *clientStream) CloseSend() error {
+	s.link.mu.Lock()
+	defer s.link.mu.Unlock()
+	if !s.ended {
+		s.ended = true
+		s.endLocked()
+	}
+	return nil
+}
+
+func (s *clientStream) RecvMsg(m any) error {
+	err := s.link.receive(m)
+	if !s.link.kind.ServerStreams {
+		err = s.finishSingle(err)
+	}
+	if err != nil || !s.link.kind.ServerStreams {
+		for _, md := range s.headerOptions {
+			*md, _ = s.Header()
+		}
+	}
+	return err
+}
+
+// finishSingle does what gRPC does after reading a call's only reply, and
+// leaves undone because the call was opened as bidirectional.
+func (s *clientStream) finishSingle(err error) error {
+	switch err { //nolint:errorlint // An error that wraps io.EOF is a failure.
+	case nil:
+		if err := s.link.receive(&emptypb.Empty{}); err != io.EOF { //nolint:errorlint // See above.
+			return err
+		}
+		return nil
+	case io.EOF:
+		s.link.mu.Lock()
+		defer s.link.mu.Unlock()
+		if s.link.received == 0 {
+			return status.Error(codes.Internal, "cardinality violation: received no response message from non-server-streaming RPC")
+		}
+	}
+	return err
+}
+
+func (s *clientStream) Header() (metadata.MD, error) {
+	md, err := s.ClientStream.Header()
+	if last(md[header]) != accepted {
+		return md, err
+	}
+	l := &s.link
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	for l.headers == nil && l.received == 0 && l.err == nil && l.wireErr == nil {
+		l.advanceLocked()
+	}
+	md = metadata.Join(md, l.headers)
+	delete(md, header)
+	return md, nil
+}
+
+// queryStream is a plain call that learns from its headers whether the next one
+// should offer credits.
+type queryStream struct {
+	grpc.ClientStream
+	peer   *peer
+	method string
+	learn  sync.Once
+}
+
+func (s *queryStream) RecvMsg(m any) error {
+	err := s.ClientStream.RecvMsg(m)
+	if err == nil {
+		s.learn.Do(func() {
+			md, _ := s.Header()
+			s.peer.heard(s.method, last(md[header]))
+		})
+	}
+	return err
+}

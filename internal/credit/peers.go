@@ -1,0 +1,85 @@
+package credit
+
+import (
+	"runtime"
+	"sync"
+	"time"
+	"weak"
+
+	"google.golang.org/grpc"
+)
+
+const (
+	// maxMethods bounds what is remembered of one connection.
+	maxMethods = 1024
+	// quarantine is how long a method stays plain after a server showed that it
+	// has no credits. In a mixed fleet every offer might meet such a server.
+	quarantine = time.Minute
+)
+
+// Peers remembers, for each connection, whether offering credits is worth the
+// wait for an answer. The zero value is ready.
+type Peers struct {
+	byConn sync.Map // weak.Pointer[grpc.ClientConn] to *peer
+}
+
+// peer is what is known of the servers behind one connection.
+type peer struct {
+	mu      sync.Mutex
+	foreign bool // the last server heard from does not know the protocol
+	methods map[string]verdict
+}
+
+type verdict struct {
+	plain bool
+	until time.Time // before then, an acceptance does not clear plain
+}
+
+func (ps *Peers) of(conn *grpc.ClientConn) *peer {
+	key := weak.Make(conn)
+	p, ok := ps.byConn.Load(key)
+	if !ok {
+		if p, ok = ps.byConn.LoadOrStore(key, &peer{methods: map[string]verdict{}}); !ok {
+			runtime.AddCleanup(conn, func(key weak.Pointer[grpc.ClientConn]) { ps.byConn.Delete(key) }, key)
+		}
+	}
+	return p.(*peer) // Nothing else is stored.
+}
+
+// plain reports whether a call to method should go without an offer.
+func (p *peer) plain(method string) bool {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if v, ok := p.methods[method]; ok {
+		return v.plain
+	}
+	return p.foreign
+}
+
+// silent notes that an offer went unanswered. The server may only be slow, so
+// its late acceptance undoes this at once.
+func (p *peer) silent(method string) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.foreign = true
+	p.setLocked(method, verdict{true, p.methods[method].until})
+}
+
+// heard notes the answer, which may be empty, in a server's response headers.
+func (p *peer) heard(method, answer string) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.foreign = answer == ""
+	if answer != accepted && answer != ready {
+		p.setLocked(method, verdict{true, time.Now().Add(quarantine)})
+	} else if !time.Now().Before(p.methods[method].until) {
+		p.setLocked(method, verdict{})
+	}
+}
+
+func (p *peer) setLocked(method string, v verdict) {
+	if _, ok := p.methods[method]; !ok && len(p.methods) >= maxMethods {
+		clear(p.methods)
+	}
+	p.methods[method] = v
+}

@@ -1,0 +1,138 @@
+package credit
+
+import (
+	"io"
+
+	"github.com/spillway/spillway/internal/prefetch"
+	spillwaypb "github.com/spillway/spillway/proto"
+)
+
+const (
+	// plainSlack is what a plain gRPC stream always takes from a sender whose
+	// peer does not read: HTTP/2's first window, and as much again at the sender.
+	plainSlack = 128 << 10
+	// prefixBytes is what gRPC puts before each message.
+	prefixBytes = 5
+)
+
+// awaitCreditLocked blocks until a message may be sent.
+func (l *Link) awaitCreditLocked() error {
+	for {
+		switch {
+		case l.err != nil:
+			return l.err
+		case l.isClient() && (l.peerEnded || l.wireErr != nil || l.over):
+			return io.EOF // as in gRPC, receiving tells the status
+		case l.sent < l.limit:
+			return nil
+		case l.wireErr != nil:
+			return l.wireErr
+		}
+		l.avoidDeadlockLocked()
+		l.advanceLocked()
+	}
+}
+
+// avoidDeadlockLocked runs while this end waits to send. The peer may be waiting
+// to send too, and neither would then receive. Code written for plain gRPC gets
+// away with that while its messages fit in the buffers, so it does here as well.
+func (l *Link) avoidDeadlockLocked() {
+	if !l.manual && l.received >= l.granted && l.queuedBytes+len(l.queue)*prefixBytes < plainSlack {
+		l.grantLocked(l.received + max(prefetch.Initial, int64(len(l.queue))))
+	}
+}
+
+// sendLocked writes m once there is credit for it, with the lock released.
+func (l *Link) sendLocked(m any) error {
+	for {
+		if err := l.awaitCreditLocked(); err != nil {
+			return err
+		}
+		if !l.writing {
+			break
+		}
+		l.changed.Wait()
+	}
+	l.sent++
+	l.writing = true
+	mustEscape := l.escapes && (l.sendsStream() || !l.isClient()) // a single request is never taken for a frame
+	l.mu.Unlock()
+	defer func() {
+		l.mu.Lock()
+		l.writing = false
+		l.flushLocked()
+		l.changed.Broadcast()
+	}()
+	if mustEscape {
+		var err error
+		if m, err = escape(m); err != nil {
+			return err
+		}
+	}
+	return l.wire.SendMsg(m)
+}
+
+// postLocked has f written before any later message.
+func (l *Link) postLocked(f *spillwaypb.Frame) {
+	l.outbox = append(l.outbox, f)
+	l.flushLocked()
+}
+
+func (l *Link) halfCloseLocked() {
+	l.closeDue = true
+	l.flushLocked()
+}
+
+// flushLocked has what is due written in the background, since a write may block
+// and granting must not. Whoever has the turn to write calls it afterwards.
+func (l *Link) flushLocked() {
+	if !l.writing && l.dueLocked() {
+		l.writing = true
+		go l.flush()
+	}
+}
+
+func (l *Link) dueLocked() bool {
+	return !l.closed && (l.mayGrantLocked() || len(l.outbox) > 0 || l.closeDue)
+}
+
+func (l *Link) mayGrantLocked() bool {
+	if !l.isClient() {
+		return l.grantDue && l.readable
+	}
+	return l.grantDue && l.phase == agreed && (l.kind.ClientStreams || l.sent > 0)
+}
+
+func (l *Link) flush() {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	for l.dueLocked() {
+		switch {
+		case l.mayGrantLocked():
+			l.grantDue = false
+			l.writeLocked(limitFrame(l.granted))
+		case len(l.outbox) > 0:
+			f := l.outbox[0]
+			l.outbox = l.outbox[1:]
+			l.writeLocked(f)
+		default:
+			l.closed = true
+			l.mu.Unlock()
+			_ = l.closeWire() // gRPC's never fails
+			l.mu.Lock()
+		}
+	}
+	l.writing = false
+	l.changed.Broadcast()
+}
+
+func (l *Link) writeLocked(f *spillwaypb.Frame) {
+	m, err := envelope(f)
+	if err != nil {
+		l.violateLocked(err)
+		return
+	}
+	l.mu.Unlock()
+	defer l.mu.Lock()
+	_ = l.wire.SendMsg(m) // it fails only with the call, which a read or the next message shows
+}

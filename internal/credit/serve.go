@@ -1,0 +1,144 @@
+package credit
+
+import (
+	"context"
+	"io"
+	"reflect"
+	"strings"
+	"time"
+
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/metadata"
+	"google.golang.org/grpc/status"
+)
+
+// Terms is what a server knows of a streaming call.
+type Terms struct {
+	Method string
+	Kind   Kind
+	// Widened is set if the method takes one request, and was registered as
+	// taking a stream of them so that frames can follow it.
+	Widened bool
+	// Enabled is set if the method is to have credits.
+	Enabled bool
+	// PrefetchBytes caps the credit that receiving grants. Zero means the default.
+	PrefetchBytes int
+	// Linger bounds the wait to send the end frame after the handler returned.
+	Linger time.Duration
+}
+
+// Obstacle returns why a call on an enabled method cannot have credits, with
+// the cure, or "" if it can.
+func (t Terms) Obstacle(stream grpc.ServerStream) string {
+	if !t.Kind.ClientStreams && !t.Widened {
+		return "a server-streaming method needs its service registered through Server.Registrar"
+	}
+	// A wrapper nearer the wire would be shown frames, and not the messages that
+	// a sender reads past, so it could not refuse those.
+	if typ := reflect.TypeOf(stream); typ.Kind() != reflect.Pointer || typ.Elem().PkgPath() != "google.golang.org/grpc" {
+		return "an interceptor ahead of Spillway wraps the stream; pass it to ServerOptions in grpc.ChainStreamInterceptor"
+	}
+	return ""
+}
+
+// Serve runs handler on the stream, with credits if the terms enable them and
+// the client offered. In any case handler sees the method's own messages only.
+func Serve(stream grpc.ServerStream, t Terms, handler func(grpc.ServerStream) error) error {
+	ctx := stream.Context()
+	word := wordOf(metadata.ValueFromIncomingContext(ctx, header), t.Method)
+	if word == "" && !t.Widened {
+		return handler(stream)
+	}
+	plain := &plainStream{ServerStream: stream, ctx: ctx, single: t.Widened, heldOpen: word == offer}
+	if word == "" {
+		return handler(plain)
+	}
+
+	md, _ := metadata.FromIncomingContext(ctx)
+	delete(md, header) // or the handler might pass it on
+	plain.ctx, plain.answer = metadata.NewIncomingContext(ctx, md), declined
+	if !t.Enabled || !isProtobuf(last(md["content-type"])) {
+		return handler(plain)
+	}
+	if word != offer {
+		plain.answer = ready
+		return handler(plain)
+	}
+
+	s := &ServerStream{ServerStream: stream}
+	s.link.init(stream, t.Kind, t.PrefetchBytes)
+	s.link.onViolation = func(err error) { Abort(ctx, err) }
+	s.ctx = handlerContext{plain.ctx, s, grpc.NewContextWithServerTransportStream(plain.ctx,
+		reroutedTransport{grpc.ServerTransportStreamFromContext(ctx), s})}
+	context.AfterFunc(ctx, func() { s.link.cancel(ctx) })
+	// After a panic too, since whoever recovers it will send a status.
+	defer s.finish(t.Linger)
+	return handler(s)
+}
+
+func isProtobuf(contentType string) bool {
+	subtype := strings.TrimPrefix(contentType, "application/grpc")
+	return subtype == "" || subtype == "+proto"
+}
+
+// plainStream is a call without credits that still needs some care.
+type plainStream struct {
+	grpc.ServerStream
+	ctx      context.Context
+	answer   string // goes out with the first message
+	single   bool   // gRPC no longer checks that there is exactly one request
+	heldOpen bool   // the client will not half-close until it gets headers
+	received bool
+}
+
+func (s *plainStream) Context() context.Context { return s.ctx }
+
+// answerOnce sets the answer as late as it can, because any header stops the
+// client's gRPC from retrying a failed call.
+func (s *plainStream) answerOnce() {
+	if s.answer != "" {
+		_ = s.SetHeader(metadata.Pairs(header, s.answer)) // without it the client stays plain
+		s.answer = ""
+	}
+}
+
+func (s *plainStream) SendHeader(md metadata.MD) error {
+	s.answerOnce()
+	return s.ServerStream.SendHeader(md)
+}
+
+func (s *plainStream) SendMsg(m any) error {
+	s.answerOnce()
+	return s.ServerStream.SendMsg(m)
+}
+
+func (s *plainStream) RecvMsg(m any) error {
+	if !s.single {
+		return s.ServerStream.RecvMsg(m)
+	}
+	if s.received {
+		return io.EOF
+	}
+	s.received = true
+	if err := s.ServerStream.RecvMsg(m); err != nil || s.heldOpen {
+		return requireRequest(err)
+	}
+	switch err := s.ServerStream.RecvMsg(m); err { //nolint:errorlint // An error that wraps io.EOF is a failure.
+	case io.EOF:
+		return nil
+	case nil:
+		return status.Error(codes.Internal, "cardinality violation: received multiple request messages for non-client-streaming RPC")
+	default:
+		return err
+	}
+}
+
+// requireRequest turns the result of reading a call's only request into what
+// gRPC would return.
+func requireRequest(err error) error {
+	if err == io.EOF { //nolint:errorlint // An error that wraps io.EOF is a failure.
+		return status.Error(codes.Internal, "cardinality violation: received no request message from non-client-streaming RPC")
+	}
+	return err
+}

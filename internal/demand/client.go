@@ -1,0 +1,89 @@
+package demand
+
+import (
+	"context"
+	"slices"
+	"time"
+
+	"google.golang.org/grpc"
+
+	"github.com/spillway/spillway/internal/credit"
+)
+
+// ClientStream is a client's streaming call.
+type ClientStream struct {
+	grpc.ClientStream
+	call Call
+}
+
+// Open starts the call that d describes, with credits if peers is not nil.
+func Open(ctx context.Context, s Settings, peers *credit.Peers, d credit.Dial) (grpc.ClientStream, error) {
+	stream := &ClientStream{call: Call{Context: ctx}}
+	c := &stream.call
+	ctx, c.cancel = context.WithCancelCause(ctx)
+	c.begin(s, c.cancel)
+	finish := func(error) {
+		c.end()
+		c.cancel(nil)
+	}
+	open := false
+	defer func() {
+		if !open {
+			finish(nil)
+		}
+	}()
+
+	var err error
+	d.Options, d.Cancel = append(slices.Clip(d.Options), grpc.OnFinish(finish)), c.cancel
+	if peers == nil {
+		stream.ClientStream, err = d.Streamer(ctx, d.Desc, d.Conn, d.Method, d.Options...)
+	} else {
+		stream.ClientStream, c.Link, err = peers.Open(ctx, d)
+	}
+	if err != nil {
+		return nil, err
+	}
+	if c.Link != nil {
+		c.sender, _ = stream.ClientStream.(sender)
+		c.meter.track(c)
+	}
+	open = true
+	return stream, nil
+}
+
+// Expect tells the stream that its caller is about to receive, and may wait for
+// the headers first.
+func (s *ClientStream) Expect() {
+	if s.call.Link != nil {
+		s.call.Link.Expect()
+	}
+}
+
+// SendMsg sends m, within the stall timeout.
+func (s *ClientStream) SendMsg(m any) error {
+	s.call.stall.enter()
+	return s.call.stall.leave(s.ClientStream.SendMsg(m))
+}
+
+// RecvMsg fills m with the next message.
+func (s *ClientStream) RecvMsg(m any) error {
+	return s.call.stall.explain(s.ClientStream.RecvMsg(m))
+}
+
+// Context returns the stream's context.
+func (s *ClientStream) Context() context.Context { return lazyContext{s} }
+
+// lazyContext lets [Of] find the call without asking gRPC for the stream's
+// context, which would switch off its retries.
+type lazyContext struct{ stream *ClientStream }
+
+func (c lazyContext) Deadline() (time.Time, bool) { return c.stream.ClientStream.Context().Deadline() }
+func (c lazyContext) Done() <-chan struct{}       { return c.stream.ClientStream.Context().Done() }
+func (c lazyContext) Err() error                  { return c.stream.ClientStream.Context().Err() }
+
+func (c lazyContext) Value(key any) any {
+	if key == (clientKey{}) {
+		return &c.stream.call
+	}
+	return c.stream.ClientStream.Context().Value(key)
+}

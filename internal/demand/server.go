@@ -1,0 +1,49 @@
+package demand
+
+import (
+	"context"
+
+	"google.golang.org/grpc"
+
+	"github.com/spillway/spillway/internal/credit"
+)
+
+// serverStream is a server's streaming call.
+type serverStream struct {
+	grpc.ServerStream
+	call Call
+}
+
+// Serve runs the handler of a call that has been admitted.
+func Serve(srv any, stream grpc.ServerStream, s Settings, handler grpc.StreamHandler) error {
+	ctx := stream.Context()
+	wrapped := &serverStream{ServerStream: stream}
+	c := &wrapped.call
+	c.Context = context.WithValue(ctx, serverKey{}, c)
+	c.begin(s, func(err error) { credit.Abort(ctx, err) })
+	defer c.end()
+	if offered := credit.StreamOf(ctx); offered != nil {
+		offered.Accept()
+		c.Link, c.sender = offered.Link(), offered
+		c.meter.track(c)
+	}
+	err := handler(srv, wrapped)
+	if stalled := c.stall.failure(); stalled != nil {
+		return stalled // the client was told so, whatever the handler made of it
+	}
+	if isBackpressure(err) {
+		return AsStatus(err)
+	}
+	return err
+}
+
+func (s *serverStream) Context() context.Context { return s.call.Context }
+
+func (s *serverStream) SendMsg(m any) error {
+	s.call.stall.enter()
+	return s.call.stall.leave(s.ServerStream.SendMsg(m))
+}
+
+func (s *serverStream) RecvMsg(m any) error {
+	return s.call.stall.explain(s.ServerStream.RecvMsg(m))
+}
