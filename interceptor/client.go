@@ -12,6 +12,7 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/spillway/spillway/breaker"
+	"github.com/spillway/spillway/internal/credit"
 )
 
 // A Client protects the calls made on any number of connections. Connections
@@ -22,6 +23,7 @@ type Client struct {
 	methods *breaker.Registry[*clientMethod]
 	targets clientTargets
 	report  reporter
+	peers   credit.Peers
 
 	// mu is held to change rules and to bring a method in line with them.
 	mu     sync.Mutex
@@ -47,6 +49,7 @@ func NewClient(cfg ClientConfig) (*Client, error) {
 func (c *Client) DialOptions(opts ...grpc.DialOption) []grpc.DialOption {
 	return slices.Concat(
 		[]grpc.DialOption{grpc.WithChainUnaryInterceptor(c.fallbackUnary), grpc.WithChainStreamInterceptor(c.fallbackStream)},
+		windowDialOptions(c.rules.Load().config.StreamWindow),
 		opts,
 		[]grpc.DialOption{grpc.WithChainUnaryInterceptor(c.guardUnary), grpc.WithChainStreamInterceptor(c.guardStream)},
 	)

@@ -37,6 +37,12 @@ type ClientConfig struct {
 	// from TargetCalls. A zero Limit means 100,000.
 	TargetStreams limiter.BulkheadConfig
 
+	// StreamWindow fixes HTTP/2's window, in bytes, for every call on the
+	// connections dialled from then on. A server can then send at most that, plus
+	// 64 KiB and one message, beyond what was received; and at most that much per
+	// round trip. It is 65,536 or more. Zero lets gRPC grow the window to 16 MiB.
+	StreamWindow int
+
 	// Overrides hold breakers open or closed for as long as they are listed.
 	Overrides []Override
 
@@ -85,6 +91,10 @@ type ClientPolicy struct {
 	// method, which is unary or server-streaming. Nil means none.
 	Fallback     *fallback.Fallback
 	FallbackMode Mode
+
+	// Flow holds the settings of a streaming method.
+	Flow     FlowConfig
+	FlowMode Mode
 }
 
 // Validate returns an error that names every bad field.
@@ -106,6 +116,7 @@ func (c ClientConfig) compile() (*clientRules, error) {
 	}
 	bad.Nest("TargetCalls", c.TargetCalls.Validate())
 	bad.Nest("TargetStreams", c.TargetStreams.Validate())
+	checkStreamWindow(&bad, c.StreamWindow)
 	for i, o := range c.Overrides {
 		bad.Nest(fmt.Sprintf("Overrides[%d]", i), o.validate())
 	}
@@ -142,6 +153,8 @@ func (p ClientPolicy) validate() error {
 	bad.Nest("Bulkhead", p.Bulkhead.Validate())
 	modes.Check(&bad, "BulkheadMode", p.BulkheadMode)
 	modes.Check(&bad, "FallbackMode", p.FallbackMode)
+	bad.Nest("Flow", p.Flow.Validate())
+	modes.Check(&bad, "FlowMode", p.FlowMode)
 	return bad.Err()
 }
 
@@ -188,7 +201,7 @@ func (r *clientRules) bulkheads(kind callKind, p *ClientPolicy) (target, method 
 // settings returns what is in force for a method.
 func (r *clientRules) settings(method string) *clientSettings {
 	p := *r.methods.resolve(method)
-	for _, mode := range [...]*Mode{&p.TimeoutMode, &p.ThrottleMode, &p.BreakerMode, &p.BulkheadMode, &p.FallbackMode} {
+	for _, mode := range [...]*Mode{&p.TimeoutMode, &p.ThrottleMode, &p.BreakerMode, &p.BulkheadMode, &p.FallbackMode, &p.FlowMode} {
 		*mode = mode.or(p.Mode)
 	}
 	if p.Timeout == 0 {

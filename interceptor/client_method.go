@@ -63,6 +63,7 @@ type clientMethod struct {
 	breaker   *breaker.Breaker
 	bulkheads [callKinds]compartment
 	latency   latencyTracker
+	streams   methodStreams
 
 	throttling, full spell
 

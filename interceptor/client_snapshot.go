@@ -66,6 +66,8 @@ type ClientMethodSnapshot struct {
 	Bulkhead limiter.BulkheadStats
 	// Cache is the size of the fallback's caches, which all targets share.
 	Cache fallback.Stats
+	// Streams is zero for a unary method.
+	Streams StreamStats
 }
 
 // Snapshot returns the client's state.
@@ -121,7 +123,7 @@ func (m *clientMethod) snapshot() ClientMethodSnapshot {
 		BulkheadMode: s.BulkheadMode, FallbackMode: s.FallbackMode,
 
 		Latency: m.latency.stats(), Throttle: m.throttle.Stats(), Breaker: m.breaker.Stats(),
-		Bulkhead: m.bulkheads[unaryCall].stats(),
+		Bulkhead: m.bulkheads[unaryCall].stats(), Streams: m.streams.stats(),
 	}
 	if out.Failed > 0 {
 		out.FailureRate = float64(out.Failed) / float64(out.Served+out.Failed)

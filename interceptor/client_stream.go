@@ -39,7 +39,7 @@ func (c *Client) guardStream(ctx context.Context, desc *grpc.StreamDesc, cc *grp
 	s.blocked.Add(1)
 	defer s.blocked.Add(-1)
 	opts = append(slices.Clip(opts), grpc.Trailer(&s.trailer), grpc.OnFinish(func(err error) { s.end(ending{err, s.trailer}) }))
-	if s.ClientStream, err = streamer(outgoing, desc, cc, method, opts...); err != nil {
+	if s.ClientStream, err = c.openStream(outgoing, &s.call, desc, cc, streamer, opts); err != nil {
 		return nil, s.failed(err)
 	}
 	s.mu.Lock()
@@ -103,6 +103,7 @@ func (s *guardedStream) RecvMsg(m any) error {
 	if !s.heard.Load() && !s.oneReply {
 		// A watch may send its header and then nothing for hours. Waiting for it
 		// first costs no time, and leaves grpc's retries as they are.
+		expectMessage(s.ClientStream)
 		if header, _ := s.Header(); header == nil {
 			early = s.endedWith().err
 		}

@@ -25,11 +25,11 @@ type Sender[T any] interface {
 // receiving tells its status.
 func Send[T any](stream Sender[T], messages *backpressure.Stream[*T]) error {
 	defer messages.Cancel()
-	call := demand.Of(stream)
+	ctx, call := stream.Context(), demand.Of(stream)
 	if call != nil {
+		ctx = call.Live
 		defer call.Watch(messages.Stats)()
 	}
-	ctx := stream.Context()
 	defer context.AfterFunc(ctx, messages.Cancel)()
 	for {
 		if call != nil {

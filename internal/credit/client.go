@@ -23,6 +23,8 @@ type Dial struct {
 	Streamer grpc.Streamer
 	// Cancel ends the call's context. The caller must end it when the call ends.
 	Cancel context.CancelCauseFunc
+	// Heard is told after each answer whether the next call will offer credits.
+	Heard func(credits bool)
 	// PrefetchBytes caps the credit that receiving grants. Zero means the default.
 	PrefetchBytes int
 }
@@ -37,7 +39,7 @@ func (ps *Peers) Open(ctx context.Context, d Dial) (grpc.ClientStream, *Link, er
 		if err != nil {
 			return nil, nil, err
 		}
-		return &queryStream{ClientStream: stream, peer: peer, method: d.Method}, nil, nil
+		return &queryStream{ClientStream: stream, peer: peer, method: d.Method, report: d.Heard}, nil, nil
 	}
 
 	s := &clientStream{peer: peer, method: d.Method}
@@ -64,7 +66,7 @@ func (ps *Peers) Open(ctx context.Context, d Dial) (grpc.ClientStream, *Link, er
 	if deadline, ok := ctx.Deadline(); ok {
 		wait = min(wait, time.Until(deadline)/4)
 	}
-	go s.awaitAnswer(time.AfterFunc(wait, s.losePatience))
+	go s.awaitAnswer(time.AfterFunc(wait, s.losePatience), d.Heard)
 	context.AfterFunc(ctx, s.releaseSender)
 	return s, l, nil
 }
@@ -82,17 +84,18 @@ type clientStream struct {
 	ended     bool // the caller has no more messages
 }
 
-func (s *clientStream) awaitAnswer(timer *time.Timer) {
+func (s *clientStream) awaitAnswer(timer *time.Timer, report func(bool)) {
 	md, _ := s.ClientStream.Header() // nil if the call ended without headers
 	timer.Stop()
 	answer := last(md[header])
 
+	if md != nil {
+		report(s.peer.heard(s.method, answer))
+	}
+
 	l := &s.link
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if md != nil {
-		s.peer.heard(s.method, answer)
-	}
 	l.readable, l.framed = true, answer == accepted
 	l.changed.Broadcast()
 	if l.phase != pending {
@@ -255,6 +258,7 @@ type queryStream struct {
 	grpc.ClientStream
 	peer   *peer
 	method string
+	report func(bool)
 	learn  sync.Once
 }
 
@@ -263,7 +267,7 @@ func (s *queryStream) RecvMsg(m any) error {
 	if err == nil {
 		s.learn.Do(func() {
 			md, _ := s.Header()
-			s.peer.heard(s.method, last(md[header]))
+			s.report(s.peer.heard(s.method, last(md[header])))
 		})
 	}
 	return err

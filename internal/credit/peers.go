@@ -66,7 +66,8 @@ func (p *peer) silent(method string) {
 }
 
 // heard notes the answer, which may be empty, in a server's response headers.
-func (p *peer) heard(method, answer string) {
+// It reports whether the next call will offer credits.
+func (p *peer) heard(method, answer string) bool {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.foreign = answer == ""
@@ -75,6 +76,7 @@ func (p *peer) heard(method, answer string) {
 	} else if !time.Now().Before(p.methods[method].until) {
 		p.setLocked(method, verdict{})
 	}
+	return !p.methods[method].plain
 }
 
 func (p *peer) setLocked(method string, v verdict) {

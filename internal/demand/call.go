@@ -32,6 +32,8 @@ type Call struct {
 	// Context ends when the application is done with the call. Unlike a client
 	// stream's own, it does not end just because the last message was read.
 	Context context.Context
+	// Live ends when the call does.
+	Live context.Context
 	// Link is nil unless credits were offered.
 	Link *credit.Link
 

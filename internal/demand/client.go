@@ -21,6 +21,7 @@ func Open(ctx context.Context, s Settings, peers *credit.Peers, d credit.Dial) (
 	stream := &ClientStream{call: Call{Context: ctx}}
 	c := &stream.call
 	ctx, c.cancel = context.WithCancelCause(ctx)
+	c.Live = ctx
 	c.begin(s, c.cancel)
 	finish := func(error) {
 		c.end()

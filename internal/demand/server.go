@@ -20,6 +20,7 @@ func Serve(srv any, stream grpc.ServerStream, s Settings, handler grpc.StreamHan
 	wrapped := &serverStream{ServerStream: stream}
 	c := &wrapped.call
 	c.Context = context.WithValue(ctx, serverKey{}, c)
+	c.Live = ctx
 	c.begin(s, func(err error) { credit.Abort(ctx, err) })
 	defer c.end()
 	if offered := credit.StreamOf(ctx); offered != nil {

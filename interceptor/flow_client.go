@@ -1,0 +1,48 @@
+package interceptor
+
+import (
+	"context"
+
+	"google.golang.org/grpc"
+
+	"github.com/spillway/spillway/internal/credit"
+	"github.com/spillway/spillway/internal/demand"
+)
+
+// openStream starts an admitted call, with the layers next to the wire: demand,
+// and credit frames.
+func (c *Client) openStream(ctx context.Context, call *clientCall, desc *grpc.StreamDesc, cc *grpc.ClientConn, streamer grpc.Streamer, opts []grpc.CallOption) (grpc.ClientStream, error) {
+	m, cfg, mode := call.method, call.settings.Flow, call.settings.FlowMode
+	dial := credit.Dial{Conn: cc, Method: call.name, Desc: desc, Options: opts, Streamer: streamer, PrefetchBytes: cfg.PrefetchBytes}
+	var peers *credit.Peers
+	if cfg.hasCredits(mode) && (desc.ClientStreams || desc.ServerStreams) {
+		peers, dial.Heard = &c.peers, m.reportCredits
+	}
+	return demand.Open(ctx, m.streams.settings(cfg, mode), peers, dial)
+}
+
+func (m *clientMethod) reportCredits(work bool) {
+	var obstacle string
+	if !work {
+		obstacle = "a server did not accept them"
+	}
+	if e, ok := m.streams.creditChange(obstacle); ok {
+		e.Target, e.Method = m.target.name, m.name
+		m.client.event(e)
+	}
+}
+
+// expectMessage comes before a receive that waits for the headers first, so
+// that credit is not granted a round trip late.
+func expectMessage(stream grpc.ClientStream) {
+	if s, ok := stream.(*demand.ClientStream); ok {
+		s.Expect()
+	}
+}
+
+func windowDialOptions(bytes int) []grpc.DialOption {
+	if bytes == 0 {
+		return nil
+	}
+	return []grpc.DialOption{grpc.WithStaticStreamWindowSize(int32(bytes)), grpc.WithStaticConnWindowSize(int32(max(bytes, connWindow)))}
+}
