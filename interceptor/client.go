@@ -24,6 +24,7 @@ type Client struct {
 	targets clientTargets
 	report  reporter
 	peers   credit.Peers
+	scratch sync.Pool // of *unaryScratch
 
 	// mu is held to change rules and to bring a method in line with them.
 	mu     sync.Mutex
@@ -32,7 +33,7 @@ type Client struct {
 
 // NewClient returns a client, or an error that names every bad field of cfg.
 func NewClient(cfg ClientConfig) (*Client, error) {
-	c := new(Client)
+	c := &Client{scratch: sync.Pool{New: newUnaryScratch}}
 	var err error
 	if c.methods, err = breaker.NewRegistry(0, c.newMethod); err != nil {
 		return nil, err

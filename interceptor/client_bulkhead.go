@@ -68,13 +68,10 @@ func (s *seat) stopPretending() {
 	}
 }
 
-func (s *seat) leave() {
-	s.permit.Release()
-	if s.unheldIn != nil {
-		s.stopPretending()
-		s.unheldIn.unheld.Add(-1)
-		s.unheldIn = nil
-	}
+func (s *seat) stopWatching() {
+	s.stopPretending()
+	s.unheldIn.unheld.Add(-1)
+	s.unheldIn = nil
 }
 
 func (c *compartment) stats() limiter.BulkheadStats {

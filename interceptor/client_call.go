@@ -16,9 +16,8 @@ import (
 	"github.com/spillway/spillway/limiter"
 )
 
-// A clientCall holds the permits of one call, unary or stream. After admit, it
-// is judged at most once, and must be closed on every path. It is not safe for
-// concurrent use.
+// A clientCall holds the permits of one call, unary or stream. After admit it is
+// either released and judged, or closed. It is not safe for concurrent use.
 type clientCall struct {
 	method   *clientMethod
 	settings *clientSettings
@@ -40,10 +39,11 @@ type clientCall struct {
 // context to send the call with.
 func (c *clientCall) admit(ctx context.Context) (context.Context, error) {
 	m, s := c.method, c.settings
-	c.start = breaker.Now()
 	c.request, c.priority = request.From(ctx), limiter.PriorityFrom(ctx)
 	rank := c.request.RankAt(m.target.id)
-	m.endSpells(c.start, s)
+	if m.throttling.lasts() || m.full.lasts() {
+		m.endSpells(c.start, s)
+	}
 
 	if s.ThrottleMode != Off {
 		if !m.throttle.Resting() {
@@ -68,7 +68,10 @@ func (c *clientCall) admit(ctx context.Context) (context.Context, error) {
 	if m.target.board.Wants(c.start) {
 		ctx = c.forBalancer(ctx)
 	}
-	return wire.WithPriority(ctx, c.priority, rank), nil
+	if c.priority != 0 || rank != 0 {
+		ctx = wire.WithPriority(ctx, c.priority, rank)
+	}
+	return ctx, nil
 }
 
 func (c *clientCall) passThrottle(ctx context.Context, rank request.Rank) error {
@@ -221,19 +224,24 @@ func (c *clientCall) settle(result breaker.Outcome, cause string) {
 
 // release gives up the call's place in the bulkheads. It may be repeated.
 func (c *clientCall) release() {
-	c.sharedSeat.leave()
-	c.ownSeat.leave()
+	c.sharedSeat.permit.Release()
+	c.ownSeat.permit.Release()
+	if c.ownSeat.unheldIn != nil {
+		c.sharedSeat.stopWatching()
+		c.ownSeat.stopWatching()
+	}
 }
 
-// close ends every permit that is still held. A call that was sent and has not
-// been judged can only have panicked.
+// close ends the permits of a call that has not been judged: it was refused,
+// or if it was sent, it panicked.
 func (c *clientCall) close() {
+	if c.judged {
+		return
+	}
 	c.release()
-	switch {
-	case c.judged:
-	case c.sent:
+	if c.sent {
 		c.judge(breaker.Failure, "panic")
-	default:
+	} else {
 		c.settle(breaker.Ignored, "")
 	}
 }

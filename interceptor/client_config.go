@@ -222,5 +222,5 @@ type clientSettings struct {
 }
 
 func (s *clientSettings) current(r *clientRules) bool {
-	return s != nil && s.rules == r && !s.override.expired()
+	return s != nil && s.rules == r && (s.override.Action == 0 || !s.override.expired())
 }

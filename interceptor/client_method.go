@@ -3,7 +3,6 @@ package interceptor
 import (
 	"log/slog"
 	"maps"
-	"strings"
 	"sync/atomic"
 	"time"
 	"weak"
@@ -88,7 +87,7 @@ func validated(err error) {
 func (c *Client) newMethod(target, name string) *clientMethod {
 	m := &clientMethod{
 		client:    c,
-		name:      strings.Clone(name),
+		name:      name,
 		overflow:  name == breaker.Overflow,
 		throttle:  valid(limiter.NewThrottle(limiter.ThrottleConfig{})),
 		breaker:   valid(breaker.New(breaker.Config{})),
@@ -110,16 +109,19 @@ func (c *Client) newMethod(target, name string) *clientMethod {
 
 // lookup returns the state and the settings for a call.
 func (c *Client) lookup(cc *grpc.ClientConn, name string) (*clientMethod, *clientSettings) {
-	var target string
-	if cc != nil {
-		target = cc.Target()
-	}
-	m := c.methods.Get(target, name)
+	m := c.methods.Get(targetOf(cc), name)
 	s := m.settings()
 	if m.overflow {
 		s = s.rules.settings(name) // the state is shared, but not the timeout or the modes
 	}
 	return m, s
+}
+
+func targetOf(cc *grpc.ClientConn) string {
+	if cc == nil {
+		return ""
+	}
+	return cc.Target()
 }
 
 func (m *clientMethod) settings() *clientSettings {
@@ -184,6 +186,8 @@ const spellQuiet = 5 * time.Second
 type spell struct {
 	last atomic.Int64 // the Instant of the latest refusal, or zero between spells
 }
+
+func (s *spell) lasts() bool { return s.last.Load() != 0 }
 
 // begins notes a refusal, and reports whether it is the first of a spell.
 func (s *spell) begins(now breaker.Instant) bool { return s.last.Swap(int64(now)) == 0 }

@@ -23,7 +23,7 @@ func (c *Client) guardStream(ctx context.Context, desc *grpc.StreamDesc, cc *grp
 	if wire.IsHealthCheck(method) || ctx.Err() != nil {
 		return streamer(ctx, desc, cc, method, opts...)
 	}
-	s := &guardedStream{ctx: ctx, oneReply: !desc.ServerStreams, call: clientCall{name: method, kind: streamCall}}
+	s := &guardedStream{ctx: ctx, oneReply: !desc.ServerStreams, call: clientCall{name: method, kind: streamCall, start: breaker.Now()}}
 	s.call.method, s.call.settings = c.lookup(cc, method)
 
 	open := false
