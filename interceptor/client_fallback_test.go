@@ -172,3 +172,23 @@ func TestClientBareInterceptorsFallBack(t *testing.T) {
 		assert.Equal(t, oneFailed, r.verdicts(downloadName))
 	})
 }
+
+func TestClientRefusedStreamStandsInForARealOne(t *testing.T) {
+	cfg := forMethod(downloadName, interceptor.ClientPolicy{Fallback: fallback.Reply(&testpb.StreamingOutputCallResponse{})})
+	cfg.Overrides = []interceptor.Override{{Action: interceptor.ForceOpen}}
+	withClient(t, cfg, func(t *testing.T, r *clientRig) {
+		stream, err := r.stub.StreamingOutputCall(t.Context(), &testpb.StreamingOutputCallRequest{})
+		require.NoError(t, err)
+		header, err := stream.Header()
+		require.NoError(t, err)
+		assert.Empty(t, header)
+		assert.Empty(t, stream.Trailer())
+		require.NoError(t, stream.Context().Err())
+		assert.ErrorIs(t, stream.RecvMsg(&testpb.Empty{}), fallback.ErrWrongType)
+
+		r.edit(func(cfg *interceptor.ClientConfig) { cfg.Default.FallbackMode = interceptor.Shadow })
+		_, err = r.watch(t.Context())
+		assert.ErrorIs(t, err, breaker.ErrOpen)
+		assert.EqualValues(t, 1, r.method(downloadName).WouldDegrade)
+	})
+}

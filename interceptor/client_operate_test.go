@@ -267,3 +267,24 @@ func TestClientTracksABoundedNumberOfMethods(t *testing.T) {
 	assert.Equal(t, interceptor.OtherMethods, methods[10_000].Method)
 	assert.EqualValues(t, 2_001, methods[10_000].Served)
 }
+
+func TestClientEvictsOnlyMethodsThatHoldNothing(t *testing.T) {
+	withClient(t, interceptor.ClientConfig{}, func(t *testing.T, r *clientRig) {
+		r.trip()
+		r.play(hangs)
+		r.startWatches(t.Context(), 1)
+		call := func(name string) { require.NoError(t, r.Unary()(t.Context(), name, nil, nil, r.conn, emptyInvoker)) }
+		for i := range 10_000 {
+			call("/a.B/" + strconv.Itoa(i))
+		}
+		for range 15 {
+			time.Sleep(time.Minute)
+			call("/a.B/New")
+		}
+		assert.Less(t, len(r.Snapshot().Methods), 10)
+		assert.Positive(t, r.method("/a.B/New").Served)
+		assert.Equal(t, breaker.HalfOpen, r.state(unaryName))
+		assert.Equal(t, 1, r.method(downloadName).Bulkhead.InFlight)
+		assert.Len(t, r.Snapshot().Targets, 1)
+	})
+}

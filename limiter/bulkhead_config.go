@@ -12,8 +12,8 @@ const (
 	defaultBulkheadWait  = time.Second
 )
 
-// BulkheadNoQueue, as [BulkheadConfig.Queue], turns off waiting that a less
-// specific setting has turned on.
+// BulkheadNoQueue is the [BulkheadConfig.Queue] that turns off waiting which a
+// less specific setting has turned on.
 const BulkheadNoQueue = -1
 
 // BulkheadConfig configures a [Bulkhead]. The zero value is a ceiling that
