@@ -11,9 +11,6 @@ import (
 // server is shedding.
 var ErrThrottled = errors.New("throttled while the server sheds load")
 
-// ErrShed is returned for a call that an overloaded server refused.
-var ErrShed = errors.New("server is overloaded")
-
 const (
 	// The cutoff is recomputed at the end of a round. A round lasts until it
 	// has both minRound and roundSamples, or until maxRound.

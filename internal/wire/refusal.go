@@ -43,10 +43,11 @@ func (r Refusal) Trailer(pushback time.Duration) metadata.MD {
 	return md
 }
 
-// RefusalOf returns the refusal that trailer marks.
+// RefusalOf returns the refusal that trailer marks. The last value counts, since
+// a handler may forward the trailers of a call that it made.
 func RefusalOf(trailer metadata.MD) Refusal {
-	if values := trailer[RefusalKey]; len(values) == 1 {
-		switch r := Refusal(values[0]); r {
+	if values := trailer[RefusalKey]; len(values) > 0 {
+		switch r := Refusal(values[len(values)-1]); r {
 		case Shed, Tenant, Downstream:
 			return r
 		}

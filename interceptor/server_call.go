@@ -1,0 +1,197 @@
+package interceptor
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"math/rand/v2"
+	"time"
+
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+	"google.golang.org/protobuf/proto"
+
+	"github.com/spillway/spillway/internal/outcome"
+	"github.com/spillway/spillway/internal/request"
+	"github.com/spillway/spillway/internal/wire"
+	"github.com/spillway/spillway/limiter"
+)
+
+const (
+	// A shed's pushback is drawn from this range, so that retries do not come back together.
+	minPushback, maxPushback = 50 * time.Millisecond, 150 * time.Millisecond
+	// notableWait is the shortest wait that is reported.
+	notableWait = time.Millisecond
+	// deadlineSkew is how much sooner than the server a caller may see its deadline pass.
+	deadlineSkew = 10 * time.Millisecond
+)
+
+// A serverCall is one call on its way through the shedder. It is also the
+// handler's context, which carries the priority and the rank to further calls.
+type serverCall struct {
+	context.Context //nolint:containedctx // It is the context.
+
+	request  request.Request
+	method   *serverMethod
+	settings *serverSettings
+	message  proto.Message // until the call is admitted
+	priority limiter.Priority
+}
+
+func (c *serverCall) Value(key any) any {
+	switch key.(type) {
+	case request.Key:
+		return &c.request
+	case request.PriorityKey:
+		if c.priority != 0 {
+			return c.priority
+		}
+	}
+	return c.Context.Value(key)
+}
+
+// Tenant and Size make the call a [limiter.Request].
+func (c *serverCall) Tenant() string {
+	if tenant := c.settings.rules.config.Tenant; tenant != nil {
+		return tenant(c.Context)
+	}
+	return ""
+}
+
+func (c *serverCall) Size() int { return proto.Size(c.message) }
+
+func (s *Server) guardUnary(ctx context.Context, req any, info *grpc.UnaryServerInfo, handler grpc.UnaryHandler) (any, error) {
+	if wire.IsHealthCheck(info.FullMethod) {
+		return handler(ctx, req)
+	}
+	c, call := s.newCall(ctx, info.FullMethod)
+	c.message, _ = req.(proto.Message)
+	permit, err := c.admit(call)
+	if err != nil {
+		return nil, err
+	}
+	c.message = nil
+	c.request.SetRank(request.Rank(call.Rank))
+
+	ended := panicked
+	defer func() {
+		permit.Done(ended.sample)
+		c.request.SetRank(0)
+		c.method.ended[ended.kind].Add(1)
+	}()
+	c.noteAdmitted(&permit)
+	reply, err := handler(c, req)
+	ended = c.finish(err)
+	return reply, err
+}
+
+func (s *Server) newCall(ctx context.Context, method string) (*serverCall, limiter.Call) {
+	c := &serverCall{Context: ctx}
+	c.method, c.settings = s.lookup(method)
+	age, header := arrival(ctx)
+	sent, rank := wire.ParsePriority(header)
+	if rank == 0 {
+		rank = request.NewRank()
+	}
+
+	cfg := &c.settings.rules.config
+	c.priority = c.settings.Priority
+	if cfg.Priority != nil {
+		if p := cfg.Priority(ctx, method); p >= limiter.Low && p <= limiter.Critical {
+			c.priority = p
+		}
+	}
+	if sent != 0 && (sent <= cmp.Or(c.priority, limiter.Normal) || cfg.Trust != nil && cfg.Trust(ctx)) {
+		c.priority = sent
+	}
+	return c, limiter.Call{Priority: c.priority, Rank: uint8(rank), Waited: age, Request: c}
+}
+
+// admit returns a permit, which is zero if the shedder is off, or a status.
+func (c *serverCall) admit(call limiter.Call) (limiter.Permit, error) {
+	switch c.settings.Mode {
+	case Off:
+		return limiter.Permit{}, nil
+	case Shadow:
+		permit, wouldShed := c.method.route.Observe(call)
+		if wouldShed {
+			c.noteShed(Shed)
+		}
+		return permit, nil
+	default:
+		permit, err := c.method.route.Admit(c.Context, call)
+		switch {
+		case err == nil:
+			return permit, nil
+		case errors.Is(err, limiter.ErrShed):
+			return permit, c.refuse(err)
+		default:
+			c.method.ended[outcome.Neutral].Add(1)
+			return permit, status.FromContextError(err).Err()
+		}
+	}
+}
+
+// refuse marks the call as shed, and returns its error. It sets no header, which
+// would stop the caller's retry policy from working.
+func (c *serverCall) refuse(cause error) error {
+	r := &Rejection{Reason: Shed, Method: c.method.name, RetryAfter: minPushback + rand.N(maxPushback-minPushback).Truncate(time.Millisecond), cause: cause} //nolint:gosec // It is jitter.
+	marker := wire.Shed
+	if errors.Is(cause, limiter.ErrOverShare) {
+		r.Reason, marker = TenantShed, wire.Tenant
+	}
+	c.mark(marker, r.RetryAfter)
+	c.noteShed(r.Reason)
+	return r
+}
+
+func (c *serverCall) mark(marker wire.Refusal, pushback time.Duration) {
+	// This fails only if the call is over, and then nobody is left to tell.
+	_ = grpc.SetTrailer(c.Context, marker.Trailer(pushback))
+}
+
+func (c *serverCall) noteShed(reason Reason) {
+	c.method.noteShed(reason, c.settings.Mode)
+	c.report(CallEvent{Refused: reason})
+}
+
+func (c *serverCall) noteAdmitted(permit *limiter.Permit) {
+	c.method.endSpell(c.settings.Mode)
+	if waited := permit.Waited(); waited >= notableWait {
+		c.report(CallEvent{Waited: waited})
+	}
+}
+
+func (c *serverCall) report(e CallEvent) {
+	e.Method, e.Priority, e.Shadow = c.method.name, cmp.Or(c.priority, limiter.Normal), c.settings.Mode == Shadow
+	c.method.server.report.call(c.Context, e)
+}
+
+// A handlerEnd is how a handler ended, for the counters and for the shedder.
+type handlerEnd struct {
+	kind   outcome.Kind
+	sample limiter.Outcome
+}
+
+var panicked = handlerEnd{outcome.Failure, limiter.Ignored}
+
+// finish judges the handler's result, and marks a refusal that it passes on.
+func (c *serverCall) finish(err error) handlerEnd {
+	if c.Err() != nil {
+		if deadline, ok := c.Deadline(); ok && time.Until(deadline) < deadlineSkew {
+			return handlerEnd{outcome.Failure, limiter.TimedOut}
+		}
+		return handlerEnd{outcome.Neutral, limiter.Ignored}
+	}
+	if err == nil {
+		return handlerEnd{outcome.Success, limiter.Served}
+	}
+	// A handler may keep a refusal's code and put the rest in its own words.
+	code := status.Code(err)
+	if isRejection(err) || c.request.Refused() && (code == codes.Unavailable || code == codes.ResourceExhausted) {
+		c.mark(wire.Downstream, 0)
+		return handlerEnd{outcome.Refused, limiter.Ignored}
+	}
+	return handlerEnd{outcome.Of(code, wire.None), limiter.Failed}
+}

@@ -1,0 +1,93 @@
+package interceptor
+
+import (
+	"context"
+	"log/slog"
+	"maps"
+
+	"google.golang.org/grpc/tap"
+
+	"github.com/spillway/spillway/internal/check"
+	"github.com/spillway/spillway/limiter"
+)
+
+const defaultMaxStreams = 100_000
+
+// ServerConfig configures a [Server]. The zero value is a production config.
+type ServerConfig struct {
+	// Default holds the settings of every method.
+	Default ServerPolicy
+	// Methods holds settings by "pkg.Service" or "pkg.Service/Method". The most
+	// specific setting that is not zero wins, field by field.
+	Methods map[string]ServerPolicy
+
+	// Shedder bounds the queue, and can fix a limit on the unary calls in flight
+	// over all methods.
+	Shedder limiter.ShedderConfig
+	// MaxStreams bounds the open streams, which take nothing from unary calls.
+	// Zero means 100,000.
+	MaxStreams int
+
+	// Priority gives a call's priority, or zero for that of its method. Like
+	// Trust and Tenant, it runs after your interceptors and sees their context.
+	Priority func(ctx context.Context, method string) limiter.Priority
+	// Trust reports whether the caller may raise the priority of its call. Any
+	// caller may lower it. Nil trusts nobody.
+	Trust func(ctx context.Context) bool
+	// Tenant names who a call is for. Under overload the tenants of a priority
+	// take turns, so that a noisy one cannot starve the others.
+	Tenant func(ctx context.Context) string
+
+	// Tap is your own tap handle, if you have one. The server installs one, and
+	// grpc panics on a second: "The tap handle was already set and may not be reset."
+	Tap tap.ServerInHandle
+
+	// Logger gets a line for each change of state. Nil means [slog.Default].
+	Logger *slog.Logger
+}
+
+// ServerPolicy holds the settings of a method.
+type ServerPolicy struct {
+	// Mode says whether the shedder acts on the method.
+	Mode Mode
+	// Priority is the class of the method's calls. Zero means [limiter.Normal].
+	Priority limiter.Priority
+	// Limit is a fixed bound on the method's calls in flight, or its open streams.
+	// Zero means that the shedder finds one if the method saturates.
+	Limit int
+}
+
+// Validate returns an error that names every bad field.
+func (c ServerConfig) Validate() error {
+	_, err := c.compile()
+	return err
+}
+
+// serverRules is a checked config. It never changes, so a call sees all of an
+// update or none of it.
+type serverRules struct {
+	config  ServerConfig
+	methods *rules[ServerPolicy]
+}
+
+func (c ServerConfig) compile() (*serverRules, error) {
+	c = c.clone()
+	var bad check.List
+	r := &serverRules{config: c, methods: newRules(&bad, c.Default, c.Methods, ServerPolicy.validate)}
+	bad.Nest("Shedder", c.Shedder.Validate())
+	check.NotNegative(&bad, "MaxStreams", c.MaxStreams)
+	return r, bad.Err()
+}
+
+func (c ServerConfig) clone() ServerConfig {
+	c.Methods = maps.Clone(c.Methods)
+	return c
+}
+
+func (p ServerPolicy) validate() error {
+	var bad check.List
+	modes.Check(&bad, "Mode", p.Mode)
+	check.That(&bad, p.Priority <= limiter.Critical, "Priority", p.Priority, "one of low, normal, high, critical")
+	check.NotNegative(&bad, "Limit", p.Limit)
+	return bad.Err()
+}

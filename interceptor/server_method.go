@@ -1,0 +1,123 @@
+package interceptor
+
+import (
+	"fmt"
+	"log/slog"
+	"strings"
+	"sync/atomic"
+	"time"
+
+	"github.com/spillway/spillway/breaker"
+	"github.com/spillway/spillway/internal/outcome"
+	"github.com/spillway/spillway/limiter"
+)
+
+// serverMethod is the state of one method.
+type serverMethod struct {
+	server   *Server
+	name     string
+	overflow bool                           // it stands for all the names past the registry's bound
+	inForce  atomic.Pointer[serverSettings] // written under Server.mu
+	route    *limiter.Route
+	shedding spell
+
+	streams, peakStreams atomic.Int64
+	ended                [outcome.Refused + 1]atomic.Uint64
+	refused, wouldRefuse [TenantShed + 1]atomic.Uint64
+}
+
+// serverSettings is a method's policy with its mode decided.
+type serverSettings struct {
+	ServerPolicy
+	rules *serverRules // where it came from
+}
+
+func (r *serverRules) settings(method string) *serverSettings {
+	p := *r.methods.resolve(method)
+	p.Mode = p.Mode.or(Enforce)
+	return &serverSettings{p, r}
+}
+
+func (s *Server) newMethod(_, name string) *serverMethod {
+	m := &serverMethod{
+		server:   s,
+		name:     strings.Clone(name),
+		overflow: name == breaker.Overflow,
+		route:    valid(s.shedder.NewRoute(limiter.RouteConfig{})),
+	}
+	if m.overflow {
+		m.name = OtherMethods
+	}
+	return m
+}
+
+// lookup returns the state and the settings for a call.
+func (s *Server) lookup(name string) (*serverMethod, *serverSettings) {
+	m := s.methods.Get("", name)
+	settings := m.settings()
+	if m.overflow {
+		settings = settings.rules.settings(name) // the limit is shared, but not the mode or the priority
+	}
+	return m, settings
+}
+
+func (m *serverMethod) settings() *serverSettings {
+	if s := m.inForce.Load(); s != nil && s.rules == m.server.rules.Load() {
+		return s
+	}
+	m.server.mu.Lock()
+	defer m.server.mu.Unlock()
+	s := m.server.rules.Load().settings(m.name)
+	validated(m.route.Update(limiter.RouteConfig{Limit: s.Limit}))
+	m.inForce.Store(s)
+	return s
+}
+
+// Pinned keeps the method in the registry while it has calls in flight.
+func (m *serverMethod) Pinned() bool { return m.route.Stats().InFlight > 0 || m.streams.Load() > 0 }
+
+// noteShed counts a refusal, and reports the first of a spell.
+func (m *serverMethod) noteShed(reason Reason, mode Mode) {
+	if mode == Shadow {
+		m.wouldRefuse[reason].Add(1)
+	} else {
+		m.refused[reason].Add(1)
+	}
+	if m.shedding.begins(breaker.Now()) {
+		m.event(Event{From: "passing", To: "shedding", Why: m.whyShedding(), Level: slog.LevelWarn}, mode)
+	}
+}
+
+// endSpell reports the end of shedding, if it has come.
+func (m *serverMethod) endSpell(mode Mode) {
+	if m.shedding.last.Load() != 0 && m.shedding.ends(breaker.Now()) {
+		m.event(Event{From: "shedding", To: "passing", Why: "no call refused for " + spellQuiet.String()}, mode)
+	}
+}
+
+func (m *serverMethod) event(e Event, mode Mode) {
+	e.Policy, e.Method, e.Shadow = "shedder", m.name, mode == Shadow
+	m.server.report.event(e)
+}
+
+func (m *serverMethod) whyShedding() string {
+	route, shared, streams := m.route.Stats(), m.server.shedder.Stats(), m.server.streams.Stats()
+	switch limit := m.server.rules.Load().config.Shedder.Limit; {
+	case m.peakStreams.Load() > 0 && streams.InFlight >= streams.Limit:
+		return fmt.Sprintf("the server has %d streams open, which is its limit", streams.InFlight)
+	case route.Limit > 0 && (route.Waiting > 0 || route.InFlight >= route.Limit):
+		return fmt.Sprintf("%d calls in flight against a limit of %d, and %d waiting; a call takes %v, and %v with no queue",
+			route.InFlight, route.Limit, route.Waiting, route.Latency.Round(10*time.Microsecond), route.Baseline.Round(10*time.Microsecond))
+	case limit > 0 && shared.WaitingForProcessor == 0:
+		return fmt.Sprintf("the server is at its limit of %d calls in flight, with %d waiting", limit, shared.Waiting)
+	default:
+		return "calls arrive faster than the processor can start them"
+	}
+}
+
+// raise sets peak to n, if that is higher.
+func raise(peak *atomic.Int64, n int64) {
+	for old := peak.Load(); n > old && !peak.CompareAndSwap(old, n); {
+		old = peak.Load()
+	}
+}

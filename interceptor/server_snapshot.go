@@ -1,0 +1,75 @@
+package interceptor
+
+import (
+	"cmp"
+	"slices"
+	"time"
+
+	"github.com/spillway/spillway/internal/outcome"
+	"github.com/spillway/spillway/limiter"
+)
+
+// ServerSnapshot is the state of a [Server] at about one moment. It holds no
+// payloads, metadata or tenant names. A method appears with its first call, and
+// its counters run from then.
+type ServerSnapshot struct {
+	Time    time.Time
+	Shedder limiter.ShedderStats
+	// Streams is the budget of open streams.
+	Streams limiter.BulkheadStats
+	// Methods are sorted by name.
+	Methods []ServerMethodSnapshot
+	// Unmatched are the names in the config's Methods that no call has matched.
+	Unmatched []string
+}
+
+// ServerMethodSnapshot is the state of one method.
+type ServerMethodSnapshot struct {
+	// Method is the full name, or [OtherMethods].
+	Method string
+	Mode   Mode
+	// Shedding is set from a refusal until there has been none for a few seconds.
+	Shedding bool
+
+	// Each call is counted once, in one of these. Served includes business errors.
+	// Ignored are calls that were cancelled, or passed on a refusal from further down.
+	Served, Failed, Ignored uint64
+	Refused                 map[Reason]uint64
+	// WouldRefuse estimates what shadow mode would have refused.
+	WouldRefuse map[Reason]uint64
+	// FailureRate is Failed as a share of Served and Failed.
+	FailureRate float64
+
+	// Route has the limit, the latency, and the calls in flight or streams open.
+	Route limiter.RouteStats
+}
+
+// Snapshot returns the server's state.
+func (s *Server) Snapshot() ServerSnapshot {
+	snapshot := ServerSnapshot{Time: time.Now(), Shedder: s.shedder.Stats(), Streams: s.streams.Stats()}
+	methods := slices.SortedFunc(s.methods.All(), func(a, b *serverMethod) int { return cmp.Compare(a.name, b.name) })
+	snapshot.Methods = make([]ServerMethodSnapshot, len(methods))
+	for i, m := range methods {
+		snapshot.Methods[i] = m.snapshot()
+	}
+	snapshot.Unmatched = s.rules.Load().methods.unmatched()
+	return snapshot
+}
+
+func (m *serverMethod) snapshot() ServerMethodSnapshot {
+	mode := m.settings().Mode
+	m.endSpell(mode)
+	out := ServerMethodSnapshot{
+		Method: m.name, Mode: mode, Shedding: m.shedding.last.Load() != 0,
+		Served: m.ended[outcome.Success].Load(), Failed: m.ended[outcome.Failure].Load(),
+		Ignored: m.ended[outcome.Neutral].Load() + m.ended[outcome.Refused].Load(),
+		Refused: countsByReason(m.refused[:]), WouldRefuse: countsByReason(m.wouldRefuse[:]),
+		Route: m.route.Stats(),
+	}
+	if out.Failed > 0 {
+		out.FailureRate = float64(out.Failed) / float64(out.Served+out.Failed)
+	}
+	out.Route.InFlight = max(out.Route.InFlight, int(m.streams.Load()))
+	out.Route.Peak = max(out.Route.Peak, int(m.peakStreams.Load()))
+	return out
+}

@@ -1,0 +1,114 @@
+package queue
+
+import "time"
+
+const (
+	// overloadWait is how long a call waits in an overloaded class.
+	overloadWait = 10 * time.Millisecond
+	// reserve is how many calls stay in an overloaded class however long they
+	// have waited, so that a slow server always finds one when it is free.
+	reserve = 4
+	// sharedFor is how long a class counts as shared after a second tenant was seen.
+	sharedFor = time.Second
+)
+
+// A line is the calls of one class.
+type line struct {
+	size  int
+	trend trend
+	// unjudged and spared hold every call by age. A spared call has outstayed
+	// overloadWait, and stays because its tenant asks for little.
+	unjudged, spared sorted[*Waiter]
+
+	tenants     map[string]*tenant // only those with calls waiting, which bounds it
+	turns       sorted[*tenant]
+	lastTenant  string
+	sharedUntil time.Duration
+}
+
+type tenant struct {
+	name          string
+	turn          uint64
+	byAge, byRank sorted[*Waiter]
+}
+
+func (l *line) add(w *Waiter, now time.Duration) {
+	if l.size == 0 {
+		l.trend.restart(now)
+	}
+	t := l.tenants[w.Tenant]
+	if t == nil {
+		t = &tenant{name: w.Tenant, turn: w.seq}
+		l.tenants[t.name] = t
+		l.turns.add(t.turn, t)
+	}
+	if t.name != l.lastTenant {
+		if l.lastTenant != "" || l.size > 0 {
+			l.sharedUntil = now + sharedFor
+		}
+		l.lastTenant = t.name
+	}
+	w.tenant = t
+	t.byAge.add(w.seq, w)
+	t.byRank.add(w.rankKey(), w)
+	l.unjudged.add(w.seq, w)
+	l.size++
+	l.trend.arrived(now, l.size, now-l.oldest().since)
+}
+
+func (l *line) remove(w *Waiter) {
+	t := w.tenant
+	w.tenant = nil
+	t.byAge.remove(w.seq)
+	t.byRank.remove(w.rankKey())
+	l.unjudged.remove(w.seq)
+	l.spared.remove(w.seq)
+	l.size--
+	if len(t.byAge) == 0 {
+		delete(l.tenants, t.name)
+		l.turns.remove(t.turn)
+	}
+}
+
+func (l *line) oldest() *Waiter {
+	if len(l.unjudged) > 0 {
+		return l.unjudged.first()
+	}
+	return l.spared.first()
+}
+
+// next returns the call to serve, and sends its tenant to the back as turn.
+func (l *line) next(now time.Duration, turn uint64) *Waiter {
+	t := l.turns.first()
+	l.turns.remove(t.turn)
+	t.turn = turn
+	l.turns.add(turn, t)
+	if oldest := t.byAge.first(); !l.trend.byRank(now, now-oldest.since) {
+		return oldest
+	}
+	return t.byRank.last()
+}
+
+// overdue returns a call that overload turns away, or nil.
+func (l *line) overdue(now time.Duration) *Waiter {
+	for l.trend.overloaded(now) && len(l.unjudged) > reserve {
+		w := l.unjudged.first()
+		if now-w.since <= overloadWait {
+			break
+		}
+		if 2*l.load(w.tenant) >= l.size {
+			return w
+		}
+		l.unjudged.remove(w.seq)
+		l.spared.add(w.seq, w)
+	}
+	return nil
+}
+
+// load is the size that the line would have if every tenant asked as much as t.
+func (l *line) load(t *tenant) int { return len(t.byAge) * len(l.tenants) }
+
+func (l *line) overShare(t *tenant, now time.Duration) bool {
+	return t.name != "" && now < l.sharedUntil && len(t.byAge) > 1 &&
+		(len(l.tenants) == 1 || 2*l.load(t) >= 3*l.size)
+}

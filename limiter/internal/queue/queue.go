@@ -1,0 +1,170 @@
+// Package queue holds the calls that wait for their turn at a server, and
+// decides which goes next and which is refused. It does not know what they wait
+// for, or how many may run.
+//
+// A higher class always goes first. Within a class, tenants take turns. While
+// the queue copes, a tenant's calls go in order of arrival and none is refused.
+// While it grows they go by rank, so that those served have not waited long.
+// Once it has grown for longer than a burst lasts, the class is overloaded, and
+// its calls wait a few milliseconds at most.
+//
+// Times are offsets from any fixed instant.
+package queue
+
+import (
+	"sync/atomic"
+	"time"
+)
+
+// Classes is the number of priority classes.
+const Classes = 4
+
+// A Verdict ends a wait.
+type Verdict uint8
+
+const (
+	// Granted lets the call go on.
+	Granted Verdict = iota
+	// Refused turns it away.
+	Refused
+	// OverShare turns it away because its tenant asks for more than the others.
+	OverShare
+)
+
+// A Waiter is a call in a queue.
+type Waiter struct {
+	Class  int // from 0, the lowest, to Classes-1
+	Rank   uint8
+	Tenant string
+	Bytes  int
+	// Verdict has room for one value. The queue sends refusals on it, and
+	// whoever pops the waiter sends the grant.
+	Verdict chan Verdict
+	// Running, if the granter sets it, is told when the call has the processor.
+	Running chan<- struct{}
+
+	since  time.Duration
+	seq    uint64
+	tenant *tenant // nil when not in a queue
+}
+
+func (w *Waiter) rankKey() uint64 { return uint64(w.Rank)<<56 | w.seq }
+
+// A Budget bounds the calls and bytes in all the queues that share it. A queue
+// may grow while it holds less than is left, so none can take more than half.
+type Budget struct {
+	MaxCalls, MaxBytes atomic.Int64
+	calls, bytes       atomic.Int64
+}
+
+// Calls returns how many calls wait.
+func (b *Budget) Calls() int { return int(b.calls.Load()) }
+
+// A Queue is not safe for concurrent use.
+type Queue struct {
+	budget       *Budget
+	lines        [Classes]*line // each made on first use
+	calls, bytes int
+	seq          uint64
+}
+
+// New returns an empty queue.
+func New(budget *Budget) Queue { return Queue{budget: budget} }
+
+// Len returns how many calls wait.
+func (q *Queue) Len() int { return q.calls }
+
+// Push adds w, and refuses whichever calls must make way, which may be w. A
+// patient push refuses calls only for want of room.
+func (q *Queue) Push(w *Waiter, now time.Duration, patient bool) {
+	for q.full() {
+		l := q.lowest()
+		if l == nil || l.oldest().Class > w.Class {
+			w.Verdict <- Refused
+			return
+		}
+		l.trend.overload(now)
+		q.refuse(l.oldest(), now)
+	}
+	if q.lines[w.Class] == nil {
+		q.lines[w.Class] = &line{tenants: make(map[string]*tenant)}
+	}
+	l := q.lines[w.Class]
+	q.seq++
+	w.since, w.seq = now, q.seq
+	l.add(w, now)
+	q.account(1, w.Bytes)
+	if patient {
+		l.trend = trend{}
+	}
+	q.trim(l, now)
+}
+
+// Pop removes the call whose turn it is, or returns nil if none waits.
+func (q *Queue) Pop(now time.Duration) *Waiter {
+	for class := Classes - 1; class >= 0; class-- {
+		if l := q.lines[class]; l != nil && l.size > 0 {
+			q.trim(l, now)
+			q.seq++
+			w := l.next(now, q.seq)
+			q.Remove(w)
+			return w
+		}
+	}
+	return nil
+}
+
+// Remove takes out a call that no longer waits. It reports false if the call
+// was already popped or refused, so that a verdict is on its way.
+func (q *Queue) Remove(w *Waiter) bool {
+	if w.tenant == nil {
+		return false
+	}
+	q.lines[w.Class].remove(w)
+	q.account(-1, -w.Bytes)
+	return true
+}
+
+// Expire refuses a call that has waited as long as it can, if it still waits.
+func (q *Queue) Expire(w *Waiter, now time.Duration) {
+	if w.tenant != nil {
+		q.refuse(w, now)
+	}
+}
+
+func (q *Queue) trim(l *line, now time.Duration) {
+	for w := l.overdue(now); w != nil; w = l.overdue(now) {
+		q.refuse(w, now)
+	}
+}
+
+func (q *Queue) refuse(w *Waiter, now time.Duration) {
+	l, verdict := q.lines[w.Class], Refused
+	if l.overShare(w.tenant, now) {
+		verdict = OverShare
+	}
+	l.trend.refused(now, now-w.since)
+	q.Remove(w)
+	w.Verdict <- verdict
+}
+
+func (q *Queue) full() bool {
+	b := q.budget
+	return int64(q.calls)+b.calls.Load() >= b.MaxCalls.Load() || int64(q.bytes)+b.bytes.Load() >= b.MaxBytes.Load()
+}
+
+func (q *Queue) lowest() *line {
+	for _, l := range q.lines {
+		if l != nil && l.size > 0 {
+			return l
+		}
+	}
+	return nil
+}
+
+func (q *Queue) account(calls, bytes int) {
+	q.calls += calls
+	q.bytes += bytes
+	q.budget.calls.Add(int64(calls))
+	q.budget.bytes.Add(int64(bytes))
+}

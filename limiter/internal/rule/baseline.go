@@ -1,0 +1,69 @@
+package rule
+
+import "math"
+
+// memory is the most samples that a baseline counts as its weight.
+const memory = 2000
+
+// A baseline is what a route is like when nothing queues inside it.
+type baseline struct {
+	latency, spread float64
+	weight          float64 // samples behind the latency; zero while unknown
+	rate            float64 // calls started a second
+	slowest         float64 // a slowly fading maximum of the latency
+	// settled is false while all that is known is the first few calls to end,
+	// which are the quickest.
+	settled bool
+
+	block, previous window
+}
+
+// observe learns from a window with no limit in force. It takes a latency only
+// once that has stopped rising, which under overload it never does.
+func (b *baseline) observe(w *window) {
+	if b.weight == 0 {
+		b.replace(w)
+	}
+	b.block.add(w)
+	if b.block.count < 24 || b.block.length < max(0.25, 4*b.block.latency()) {
+		return
+	}
+	steady := b.previous.count > 0 && b.block.latency() <= 1.02*b.previous.latency()
+	both := b.previous
+	both.add(&b.block)
+	b.previous, b.block = b.block, window{}
+	b.slowest = max(0.999*b.slowest, both.slowestServed)
+	if steady && 10*both.timeouts < both.count {
+		if b.previous.latency() < 0.7*both.latency() {
+			both = b.previous // the older block was a disturbance
+		}
+		b.learn(&both)
+		b.rate = both.started / both.length
+	}
+}
+
+// learn takes in a window known to be free of queueing.
+func (b *baseline) learn(w *window) {
+	if b.settled && math.Abs(w.latency()/b.latency-1) < 0.05+3*w.noise() {
+		b.weight = min(b.weight+w.count, memory)
+		share := min(w.count/b.weight, 1)
+		b.latency += share * (w.latency() - b.latency)
+		b.spread += share * (w.spread() - b.spread)
+	} else {
+		b.replace(w)
+	}
+	b.settled = true
+}
+
+func (b *baseline) replace(w *window) {
+	b.latency, b.spread, b.weight = w.latency(), w.spread(), w.count
+	b.slowest = max(b.slowest, w.slowestServed)
+}
+
+// inflated reports whether w is slower than chance explains.
+func (b *baseline) inflated(w *window) bool {
+	return w.latency() > b.latency*(1.15+2*b.spread/math.Sqrt(w.count))+0.0005
+}
+
+// inFlight is the usual number of calls in flight.
+func (b *baseline) inFlight() float64 { return b.rate * b.latency }

@@ -1,0 +1,71 @@
+package rule
+
+import "math"
+
+// A window sums up the calls of a stretch of time. Times are in seconds.
+type window struct {
+	length  float64
+	area    float64 // the integral of the calls in flight
+	started float64
+
+	// The calls that ended with a latency worth knowing, timeouts included.
+	count, sum, squares float64
+	found               float64 // the sum of the calls in flight that each found
+	fastest             float64
+	slowestServed       float64
+	timeouts, timeLost  float64
+
+	held    bool  // the limit made a call wait
+	classes uint8 // a bit for each class that started a call
+}
+
+func (w *window) sample(latency, found float64, timedOut bool) {
+	one := window{count: 1, sum: latency, squares: latency * latency, found: found, fastest: latency}
+	if timedOut {
+		one.timeouts, one.timeLost = 1, latency
+	} else {
+		one.slowestServed = latency
+	}
+	w.add(&one)
+}
+
+func (w *window) add(o *window) {
+	if w.count == 0 || o.count > 0 && o.fastest < w.fastest {
+		w.fastest = o.fastest
+	}
+	if o.slowestServed > w.slowestServed {
+		w.slowestServed = o.slowestServed
+	}
+	w.length += o.length
+	w.area += o.area
+	w.started += o.started
+	w.count += o.count
+	w.sum += o.sum
+	w.squares += o.squares
+	w.found += o.found
+	w.timeouts += o.timeouts
+	w.timeLost += o.timeLost
+}
+
+func (w *window) latency() float64  { return w.sum / w.count }
+func (w *window) inFlight() float64 { return w.area / w.length }
+
+// spread is the standard deviation of the latency, as a share of its mean.
+func (w *window) spread() float64 {
+	return math.Sqrt(max(w.squares*w.count/(w.sum*w.sum)-1, 0))
+}
+
+// noise is the standard error of the mean latency, as a share of it.
+func (w *window) noise() float64 { return w.spread() / math.Sqrt(w.count) }
+
+// served is the rate of the calls that ended in time.
+func (w *window) served() float64 { return (w.count - w.timeouts) / w.length }
+
+// throughput is the rate that Little's law gives. Unlike a count, it holds over
+// a short window when calls end in clumps.
+func (w *window) throughput() float64 { return w.inFlight() / w.latency() }
+
+// failing reports whether most calls timed out, and more patient ones did no better.
+func (w *window) failing() bool {
+	return 2*w.timeouts > w.count && w.slowestServed < 1.2*w.timeLost/w.timeouts
+}

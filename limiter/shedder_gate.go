@@ -1,0 +1,148 @@
+package limiter
+
+import (
+	"context"
+	"runtime"
+	"runtime/metrics"
+	"sync/atomic"
+	"time"
+
+	"github.com/spillway/spillway/limiter/internal/queue"
+)
+
+const (
+	// gateWait is the wait for the processor at which calls start to use the gate.
+	gateWait = 5 * time.Millisecond
+	// gateRunnable is the same for calls whose wait is unknown, in runnable
+	// goroutines for each processor, read at most once in gateSample.
+	gateRunnable = 3
+	gateSample   = time.Millisecond
+
+	// quantum is how long a lane starts calls before it lets the scheduler catch up.
+	quantum    = 2 * time.Millisecond
+	maxQuantum = 100 * time.Millisecond
+	// A yield that returns within idleYield found nothing else to run. One that
+	// takes sliceYield met a goroutine that runs until it is preempted.
+	idleYield  = 50 * time.Microsecond
+	sliceYield = 5 * time.Millisecond
+)
+
+// A gate moves the wait for the processor out of Go's scheduler, where it is
+// first come first served, without bound and out of sight, into a queue.
+//
+// One lane for each processor starts a call, waits until that call blocks or
+// ends, and starts the next. So calls start exactly as fast as the processor takes
+// them, and nothing needs to know how fast that is. If the processor was not the
+// reason for a call's wait, the gate costs it a few microseconds.
+type gate struct {
+	waitingRoom
+	lanes atomic.Int32 // changed under mu
+	procs int
+
+	nextSample atomic.Int64
+	sample     [2]metrics.Sample // under mu
+}
+
+func (g *gate) init(s *Shedder) {
+	g.waitingRoom.init(s)
+	g.sample[0].Name = "/sched/goroutines/runnable:goroutines"
+	g.sample[1].Name = "/sched/gomaxprocs:threads"
+}
+
+// open reports whether a call that has waited so long may pass without queueing.
+func (g *gate) open(now, waited time.Duration) bool {
+	if g.lanes.Load() > 0 {
+		return false
+	}
+	if waited > 0 {
+		return waited < gateWait
+	}
+	next := g.nextSample.Load()
+	return int64(now) < next || !g.nextSample.CompareAndSwap(next, int64(now+gateSample)) || !g.crowded()
+}
+
+func (g *gate) crowded() bool {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	metrics.Read(g.sample[:])
+	return g.sample[0].Value.Uint64() >= gateRunnable*g.sample[1].Value.Uint64()
+}
+
+func (g *gate) waiting() int {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	return g.queue.Len()
+}
+
+// pass blocks until it is t's turn on the processor.
+func (g *gate) pass(ctx context.Context, t *ticket) error {
+	g.mu.Lock()
+	g.queue.Push(&t.Waiter, g.shedder.now(), false)
+	lanes := int(g.lanes.Load())
+	if lanes == 0 {
+		g.procs = runtime.GOMAXPROCS(0)
+	}
+	if lanes < min(g.procs, g.queue.Len()) {
+		g.lanes.Add(1)
+		go g.lane()
+	}
+	g.mu.Unlock()
+
+	if err := g.await(ctx, t, g.queue.Expire); err != nil {
+		return err
+	}
+	// Waking the lane makes it the next to run when this goroutine stops.
+	defer func() { t.Running <- struct{}{} }()
+	return ctx.Err()
+}
+
+func (g *gate) lane() {
+	running := make(chan struct{}, 1)
+	for busy := false; ; busy = true {
+		end := g.catchUp(busy)
+		for now := g.shedder.now(); now < end; now = g.shedder.now() {
+			if !g.startNext(now, running) {
+				return
+			}
+			<-running
+		}
+	}
+}
+
+// startNext grants the next call, or ends the lane if there is none.
+func (g *gate) startNext(now time.Duration, running chan<- struct{}) bool {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	w := g.queue.Pop(now)
+	if w == nil {
+		g.lanes.Add(-1)
+		return false
+	}
+	w.Running = running
+	w.Verdict <- queue.Granted
+	return true
+}
+
+// catchUp lets the work already under way go first: replies are written, and
+// calls that have arrived join the queue. It returns when to do so again.
+func (g *gate) catchUp(busy bool) (next time.Duration) {
+	first := g.yield()
+	if first < idleYield && !busy {
+		return g.shedder.now() + quantum
+	}
+	if second := g.yield(); min(first, second) >= sliceYield {
+		// That work does not drain when calls hold off, so it is not theirs. They
+		// get most of the processor, as they would without the gate.
+		return g.shedder.now() + min(3*(first+second), maxQuantum)
+	}
+	// Go reads the network only when nothing is runnable, this goroutine included.
+	time.Sleep(idleYield / 2)
+	g.yield()
+	return g.shedder.now() + quantum
+}
+
+func (g *gate) yield() time.Duration {
+	start := g.shedder.now()
+	runtime.Gosched()
+	return g.shedder.now() - start
+}

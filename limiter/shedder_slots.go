@@ -1,0 +1,83 @@
+package limiter
+
+import (
+	"context"
+	"time"
+
+	"github.com/spillway/spillway/limiter/internal/queue"
+)
+
+// slots enforces a limit on the calls in flight, whoever computes it.
+type slots struct {
+	waitingRoom
+	limit, held int
+	// lenient makes the limit one that delays calls and refuses none: a call
+	// that can wait no longer goes ahead.
+	lenient bool
+}
+
+func (s *slots) takeLocked() bool {
+	if s.held >= s.limit || s.queue.Len() > 0 {
+		return false
+	}
+	s.held++
+	return true
+}
+
+// acquire takes a slot, waiting for it if need be.
+func (s *slots) acquire(ctx context.Context, t *ticket) error {
+	s.mu.Lock()
+	if s.takeLocked() {
+		s.mu.Unlock()
+		return nil
+	}
+	s.queue.Push(&t.Waiter, s.shedder.now(), s.lenient)
+	s.mu.Unlock()
+	return s.await(ctx, t, s.expireLocked)
+}
+
+func (s *slots) expireLocked(w *queue.Waiter, now time.Duration) {
+	if s.lenient && s.queue.Remove(w) {
+		s.grantLocked(w)
+	}
+	s.queue.Expire(w, now)
+}
+
+func (s *slots) grantLocked(w *queue.Waiter) {
+	s.held++
+	w.Verdict <- queue.Granted
+}
+
+func (s *slots) fillLocked(now time.Duration) {
+	for s.held < s.limit && s.queue.Len() > 0 {
+		s.grantLocked(s.queue.Pop(now))
+	}
+}
+
+func (s *slots) take() bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.takeLocked()
+}
+
+// force takes a slot even if none is free, and reports whether one was.
+func (s *slots) force() (free bool) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.held++
+	return s.held <= s.limit
+}
+
+func (s *slots) release() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.held--
+	s.fillLocked(s.shedder.now())
+}
+
+func (s *slots) setLimit(limit int) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.limit = limit
+	s.fillLocked(s.shedder.now())
+}
