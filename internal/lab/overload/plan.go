@@ -117,9 +117,9 @@ func (c Cell) shortened() Cell {
 	switch {
 	case s.Name != surge, c.Contender == spillway, c.Workload == featured && slices.Contains(plotted(), c.Contender):
 	case isSpillway(c.Contender):
-		s.Before, s.During, s.After = 750*time.Millisecond, 3*time.Second, 750*time.Millisecond
+		s.Before, s.During, s.After = 500*time.Millisecond, 2*time.Second, 750*time.Millisecond
 	default:
-		s.Before, s.After = time.Second, 400*time.Millisecond
+		s.Before, s.After = time.Second, 300*time.Millisecond
 	}
 	return c
 }

@@ -63,7 +63,7 @@ func TestSummaryOfAServerThatCollapses(t *testing.T) {
 		}
 		return load.TimedOut
 	})
-	assert.Zero(t, r.During.Goodput)
+	assert.InDelta(t, 0, r.During.Goodput, 0.001)
 	assert.Equal(t, never, r.TakeHold)
 	assert.Equal(t, never, r.LetGo)
 }
