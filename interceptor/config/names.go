@@ -1,0 +1,38 @@
+package config
+
+import (
+	"regexp"
+	"strings"
+
+	"google.golang.org/protobuf/reflect/protoreflect"
+	"google.golang.org/protobuf/reflect/protoregistry"
+)
+
+var (
+	separators = strings.NewReplacer("_", "", "-", "", " ", "")
+	wordStart  = regexp.MustCompile(`([a-z0-9])([A-Z])`)
+)
+
+// fold makes open_for, open-for, openFor and OPEN_FOR the same.
+func fold(name string) string { return strings.ToLower(separators.Replace(name)) }
+
+func snakeCase(name string) string {
+	return strings.ToLower(wordStart.ReplaceAllString(name, "${1}_${2}"))
+}
+
+// A rule is a service or a method that the file has settings for.
+type rule struct {
+	name string
+	line int
+}
+
+func ruleName(key string) string { return strings.TrimPrefix(key, "/") }
+
+// known reports whether generated code in this program declares the rule's
+// service or method. If not, the name is most likely misspelt.
+func (r rule) known() bool {
+	name, method, hasMethod := strings.Cut(r.name, "/")
+	found, _ := protoregistry.GlobalFiles.FindDescriptorByName(protoreflect.FullName(name))
+	service, ok := found.(protoreflect.ServiceDescriptor)
+	return ok && (!hasMethod || service.Methods().ByName(protoreflect.Name(method)) != nil)
+}

@@ -1,0 +1,4 @@
+client:
+  default:
+    timeout: 30
+    breaker_mode: dry-run
