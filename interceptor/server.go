@@ -22,6 +22,7 @@ type Server struct {
 	shedder *limiter.Shedder
 	streams *limiter.Bulkhead
 	report  reporter
+	widened widenedMethods
 
 	// mu is held to change rules and to bring a method in line with them.
 	mu sync.Mutex
@@ -45,7 +46,8 @@ func NewServer(cfg ServerConfig) (*Server, error) {
 // tap handle goes in [ServerConfig].Tap and not in opts.
 func (s *Server) ServerOptions(opts ...grpc.ServerOption) []grpc.ServerOption {
 	return slices.Concat(
-		[]grpc.ServerOption{grpc.InTapHandle(s.stamp)},
+		[]grpc.ServerOption{grpc.InTapHandle(s.stamp), grpc.ChainStreamInterceptor(s.frameStream)},
+		windowServerOptions(s.rules.Load().config.StreamWindow),
 		opts,
 		[]grpc.ServerOption{grpc.ChainUnaryInterceptor(s.guardUnary), grpc.ChainStreamInterceptor(s.guardStream)},
 	)
@@ -56,8 +58,15 @@ func (s *Server) ServerOptions(opts ...grpc.ServerOption) []grpc.ServerOption {
 // asks Go's scheduler how busy the processor is.
 func (s *Server) Unary() grpc.UnaryServerInterceptor { return s.guardUnary }
 
-// Stream is [Server.Unary] for the three kinds of stream.
-func (s *Server) Stream() grpc.StreamServerInterceptor { return s.guardStream }
+// Stream is [Server.Unary] for the three kinds of stream. A call has credits
+// only if no interceptor before it wraps the stream.
+func (s *Server) Stream() grpc.StreamServerInterceptor {
+	return func(srv any, stream grpc.ServerStream, info *grpc.StreamServerInfo, handler grpc.StreamHandler) error {
+		return s.frameStream(srv, stream, info, func(srv any, stream grpc.ServerStream) error {
+			return s.guardStream(srv, stream, info, handler)
+		})
+	}
+}
 
 // Update replaces the config, or on an error changes nothing. Each call runs
 // wholly under the old config or the new. What the shedder has learned stays,

@@ -27,6 +27,11 @@ type ServerConfig struct {
 	// MaxStreams bounds the open streams, which take nothing from unary calls.
 	// Zero means 100,000.
 	MaxStreams int
+	// StreamWindow fixes HTTP/2's window, in bytes, for every call on the gRPC
+	// servers made from then on. A client can then send at most that, plus 64 KiB
+	// and one message, beyond what was received; and at most that much per round
+	// trip. It is 65,536 or more. Zero lets gRPC grow the window to 16 MiB.
+	StreamWindow int
 
 	// Priority gives a call's priority, or zero for that of its method. Like
 	// Trust and Tenant, it runs after your interceptors and sees their context.
@@ -55,6 +60,10 @@ type ServerPolicy struct {
 	// Limit is a fixed bound on the method's calls in flight, or its open streams.
 	// Zero means that the shedder finds one if the method saturates.
 	Limit int
+
+	// Flow holds the settings of a streaming method. A zero FlowMode means Mode.
+	Flow     FlowConfig
+	FlowMode Mode
 }
 
 // Validate returns an error that names every bad field.
@@ -76,6 +85,7 @@ func (c ServerConfig) compile() (*serverRules, error) {
 	r := &serverRules{config: c, methods: newRules(&bad, c.Default, c.Methods, ServerPolicy.validate)}
 	bad.Nest("Shedder", c.Shedder.Validate())
 	check.NotNegative(&bad, "MaxStreams", c.MaxStreams)
+	checkStreamWindow(&bad, c.StreamWindow)
 	return r, bad.Err()
 }
 
@@ -89,5 +99,7 @@ func (p ServerPolicy) validate() error {
 	modes.Check(&bad, "Mode", p.Mode)
 	check.That(&bad, p.Priority <= limiter.Critical, "Priority", p.Priority, "one of low, normal, high, critical")
 	check.NotNegative(&bad, "Limit", p.Limit)
+	bad.Nest("Flow", p.Flow.Validate())
+	modes.Check(&bad, "FlowMode", p.FlowMode)
 	return bad.Err()
 }

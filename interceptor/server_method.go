@@ -20,6 +20,7 @@ type serverMethod struct {
 	inForce  atomic.Pointer[serverSettings] // written under Server.mu
 	route    *limiter.Route
 	shedding spell
+	flow     methodStreams
 
 	streams, peakStreams atomic.Int64
 	ended                [outcome.Refused + 1]atomic.Uint64
@@ -35,6 +36,7 @@ type serverSettings struct {
 func (r *serverRules) settings(method string) *serverSettings {
 	p := *r.methods.resolve(method)
 	p.Mode = p.Mode.or(Enforce)
+	p.FlowMode = p.FlowMode.or(p.Mode)
 	return &serverSettings{p, r}
 }
 

@@ -42,6 +42,8 @@ type ServerMethodSnapshot struct {
 
 	// Route has the limit, the latency, and the calls in flight or streams open.
 	Route limiter.RouteStats
+	// Streams is zero for a unary method.
+	Streams StreamStats
 }
 
 // Snapshot returns the server's state.
@@ -64,7 +66,7 @@ func (m *serverMethod) snapshot() ServerMethodSnapshot {
 		Served: m.ended[outcome.Success].Load(), Failed: m.ended[outcome.Failure].Load(),
 		Ignored: m.ended[outcome.Neutral].Load() + m.ended[outcome.Refused].Load(),
 		Refused: countsByReason(m.refused[:]), WouldRefuse: countsByReason(m.wouldRefuse[:]),
-		Route: m.route.Stats(),
+		Route: m.route.Stats(), Streams: m.flow.stats(),
 	}
 	if out.Failed > 0 {
 		out.FailureRate = float64(out.Failed) / float64(out.Served+out.Failed)

@@ -1,7 +1,6 @@
 package interceptor
 
 import (
-	"context"
 	"fmt"
 	"time"
 
@@ -54,14 +53,7 @@ func (s *Server) guardStream(srv any, stream grpc.ServerStream, info *grpc.Strea
 	if c.settings.Limit == 0 {
 		stillHeld = time.AfterFunc(shortStream, func() { permit.Done(limiter.Ignored) }).Stop
 	}
-	err = handler(srv, &admittedStream{stream, c})
+	err = c.serveStream(srv, stream, handler)
 	ended = c.finish(err)
 	return err
 }
-
-type admittedStream struct {
-	grpc.ServerStream
-	call *serverCall
-}
-
-func (s *admittedStream) Context() context.Context { return s.call }

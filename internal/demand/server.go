@@ -14,9 +14,8 @@ type serverStream struct {
 	call Call
 }
 
-// Serve runs the handler of a call that has been admitted.
-func Serve(srv any, stream grpc.ServerStream, s Settings, handler grpc.StreamHandler) error {
-	ctx := stream.Context()
+// Serve runs the handler of a call that has been admitted, under ctx.
+func Serve(ctx context.Context, srv any, stream grpc.ServerStream, s Settings, handler grpc.StreamHandler) error {
 	wrapped := &serverStream{ServerStream: stream}
 	c := &wrapped.call
 	c.Context = context.WithValue(ctx, serverKey{}, c)

@@ -1,0 +1,94 @@
+package interceptor
+
+import (
+	"cmp"
+	"slices"
+	"sync"
+
+	"google.golang.org/grpc"
+
+	"github.com/spillway/spillway/internal/credit"
+	"github.com/spillway/spillway/internal/demand"
+	"github.com/spillway/spillway/internal/wire"
+	"github.com/spillway/spillway/limiter/backpressure"
+)
+
+// Registrar returns a registrar that server-streaming methods need in order to
+// have credits:
+//
+//	pb.RegisterPricesServer(server.Registrar(srv), prices)
+//
+// It registers them with srv as bidirectional, since gRPC would otherwise take a
+// grant for a second request. Handlers, chained interceptors and callers see no
+// difference; stats handlers and GetServiceInfo do.
+func (s *Server) Registrar(srv grpc.ServiceRegistrar) grpc.ServiceRegistrar {
+	return registrar{srv, &s.widened}
+}
+
+type registrar struct {
+	grpc.ServiceRegistrar
+	widened *widenedMethods
+}
+
+// widenedMethods is the set of full method names that a registrar changed.
+type widenedMethods struct{ names sync.Map }
+
+func (w *widenedMethods) has(method string) bool {
+	_, ok := w.names.Load(method)
+	return ok
+}
+
+// RegisterService widens every server-streaming method, because Update may turn
+// its credits on later.
+func (r registrar) RegisterService(desc *grpc.ServiceDesc, impl any) {
+	wide := *desc
+	wide.Streams = slices.Clone(desc.Streams)
+	for i, method := range wide.Streams {
+		name := "/" + desc.ServiceName + "/" + method.StreamName
+		if method.ServerStreams && !method.ClientStreams && !wire.IsHealthCheck(name) {
+			wide.Streams[i].ClientStreams = true
+			r.widened.names.Store(name, nil)
+		}
+	}
+	r.ServiceRegistrar.RegisterService(&wide, impl)
+}
+
+// frameStream is the layer outside the user's interceptors. It keeps the credit
+// frames from them, and shows them a widened method as it was declared.
+func (s *Server) frameStream(srv any, stream grpc.ServerStream, info *grpc.StreamServerInfo, next grpc.StreamHandler) error {
+	if wire.IsHealthCheck(info.FullMethod) {
+		return next(srv, stream)
+	}
+	m, settings := s.lookup(info.FullMethod)
+	terms := credit.Terms{
+		Method:        info.FullMethod,
+		Widened:       info.IsClientStream && s.widened.has(info.FullMethod),
+		PrefetchBytes: settings.Flow.PrefetchBytes,
+		Linger:        cmp.Or(settings.Flow.StallTimeout, backpressure.Never),
+	}
+	if terms.Widened {
+		info.IsClientStream = false // gRPC makes an info for each call, and shares it down the chain
+	}
+	terms.Kind = credit.Kind{ClientStreams: info.IsClientStream, ServerStreams: info.IsServerStream}
+	if settings.Flow.hasCredits(settings.FlowMode) {
+		obstacle := terms.Obstacle(stream)
+		terms.Enabled = obstacle == ""
+		if e, ok := m.flow.creditChange(obstacle); ok {
+			e.Method = m.name
+			s.report.event(e)
+		}
+	}
+	return credit.Serve(stream, terms, func(stream grpc.ServerStream) error { return next(srv, stream) })
+}
+
+// serveStream runs the handler of an admitted call, inside the layer of demand.
+func (c *serverCall) serveStream(srv any, stream grpc.ServerStream, handler grpc.StreamHandler) error {
+	return demand.Serve(c, srv, stream, c.method.flow.settings(c.settings.Flow, c.settings.FlowMode), handler)
+}
+
+func windowServerOptions(bytes int) []grpc.ServerOption {
+	if bytes == 0 {
+		return nil
+	}
+	return []grpc.ServerOption{grpc.StaticStreamWindowSize(int32(bytes)), grpc.StaticConnWindowSize(int32(max(bytes, connWindow)))}
+}
