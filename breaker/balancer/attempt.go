@@ -55,6 +55,9 @@ func (a *attempt) done(info balancer.DoneInfo) {
 	if a.decided.Swap(true) {
 		return
 	}
+	if a.permit.Probe() {
+		a.endpoint.askAt.Store(int64(a.start))
+	}
 	switch a.judge(info) {
 	case outcome.Success:
 		weight.raise()

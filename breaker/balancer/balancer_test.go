@@ -46,6 +46,19 @@ func TestABadReplicaIsLeftOutAndComesBack(t *testing.T) {
 	}
 }
 
+// A surge can make a replica fail for a moment, just when its capacity is most needed.
+func TestABriefFaultIsABriefEjection(t *testing.T) {
+	run(t, setup{replicas: 2}, func(t *testing.T, r *rig) {
+		r.replicas[0].set(failing)
+		for r.ejected() == nil {
+			r.traffic(500, 100*time.Millisecond)
+		}
+		r.replicas[0].set(healthy)
+		r.traffic(100, 1200*time.Millisecond)
+		assert.Empty(t, r.ejected())
+	})
+}
+
 func TestEjectionsAreReported(t *testing.T) {
 	run(t, setup{replicas: 3, balancer: balancer.Config{Breaker: breaker.Config{Window: breaker.Consecutive}}}, func(t *testing.T, r *rig) {
 		r.replicas[1].set(failing)
@@ -53,7 +66,7 @@ func TestEjectionsAreReported(t *testing.T) {
 		events := r.eventsOf("balancer")
 		require.Len(t, events, 1)
 		e := events[0]
-		assert.Regexp(t, `^5 of 5 failed: 5 Unavailable; next probe in [45]`, e.Why)
+		assert.Regexp(t, `^5 of 5 failed: 5 Unavailable; next probe in (1s|[89]\d\dms)$`, e.Why)
 		assert.Equal(t, interceptor.Event{
 			Time: e.Time, Policy: "balancer", Target: "fleet:///backend", Endpoint: "1",
 			From: "in service", To: "ejected", Why: e.Why, Level: slog.LevelWarn,
@@ -274,7 +287,7 @@ func TestANewServiceConfigAppliesToKnownEndpoints(t *testing.T) {
 			`{"loadBalancingConfig": [{"spillway": {"breaker": {"window": "consecutive", "calls": 1}}}]}`)
 		r.resolver.UpdateState(state)
 		r.replicas[0].set(failing)
-		assert.Equal(t, 1, r.traffic(100, time.Second).failed)
+		assert.Equal(t, 1, r.traffic(100, time.Second/2).failed)
 	})
 }
 

@@ -28,7 +28,7 @@ type Config struct {
 	// out, up to 0.9. Zero means 0.5, so the rest carry at most twice their load.
 	MaxEjected float64
 	// Breaker is each endpoint's breaker. It must act before the method's does,
-	// so some of its zero fields mean other values than usual: OpenFor 5s,
+	// so some of its zero fields mean other values than usual: OpenFor 1s,
 	// MaxOpenFor 30s and Jitter 0.2, and for the Adaptive window Calls 10,
 	// MinCalls 5, Period 200ms and FailureRate 0.7.
 	Breaker breaker.Config
@@ -45,7 +45,7 @@ func (c Config) Validate() error {
 func (c Config) withDefaults() Config {
 	c.MaxEjected = cmp.Or(c.MaxEjected, 0.5)
 	b := &c.Breaker
-	b.OpenFor = cmp.Or(b.OpenFor, 5*time.Second)
+	b.OpenFor = cmp.Or(b.OpenFor, time.Second)
 	b.MaxOpenFor = cmp.Or(b.MaxOpenFor, max(b.OpenFor, 30*time.Second))
 	b.Jitter = cmp.Or(b.Jitter, 0.2)
 	if cmp.Or(b.Window, breaker.Adaptive) == breaker.Adaptive {

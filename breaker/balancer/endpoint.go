@@ -12,15 +12,20 @@ import (
 	"github.com/spillway/spillway/internal/ejection"
 )
 
-const askEvery = 100 * time.Millisecond
+const (
+	askEvery = 100 * time.Millisecond
+	// Probes go one at a time, so that a hung endpoint costs one call and not all
+	// of them. The next waits no longer than this for the one before.
+	probeGap = time.Second
+)
 
 // An endpoint is one replica, for as long as the resolver lists it.
 type endpoint struct {
 	name    string
 	breaker *breaker.Breaker
 	weight  weight
-	// askAt is the Instant before which a breaker that has refused is not asked
-	// again, which spares most calls its lock and its error.
+	// askAt is the Instant before which a tripped breaker is not asked again,
+	// which spares most calls its lock and its error.
 	askAt atomic.Int64
 
 	// Written under the fleet's lock.
@@ -53,6 +58,8 @@ func (e *endpoint) allow(call breaker.Call) (breaker.Permit, bool) {
 	permit, err := e.breaker.AllowCall(call)
 	if open, refused := errors.AsType[*breaker.OpenError](err); refused {
 		e.askAt.Store(int64(call.Start) + int64(min(open.RetryAfter, askEvery)))
+	} else if permit.Probe() {
+		e.askAt.Store(int64(call.Start) + int64(probeGap))
 	}
 	return permit, err == nil
 }
