@@ -101,7 +101,7 @@ func (t *Throttle) Allow(priority Priority, rank float64) (retryAfter time.Durat
 		return 0, nil
 	}
 	class := throttleClass(priority)
-	fits := t.budget.request(class, rank)
+	fits := t.budget.request(class, rank, now.Sub(t.roundStart))
 	held := t.budget.stalled() && now.Before(t.pushbackAt)
 	if fits && !held || !now.Before(t.calmAt[class]) {
 		return 0, nil
@@ -175,7 +175,7 @@ func (t *Throttle) advanceLocked(now time.Time) bool {
 	}
 	elapsed := now.Sub(t.roundStart)
 	if elapsed >= maxRound || elapsed >= minRound && t.budget.round.total() >= roundSamples {
-		t.budget.endRound(t.ratio)
+		t.budget.endRound(t.ratio, elapsed)
 		t.roundStart = now
 	}
 	return true

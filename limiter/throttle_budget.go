@@ -1,6 +1,9 @@
 package limiter
 
-import "math"
+import (
+	"math"
+	"time"
+)
 
 const (
 	throttleClasses = int(Critical)
@@ -14,7 +17,7 @@ const (
 	spareCalls = 2
 	// maxCut bounds the factor by which one round can lower what is sent, so
 	// that a short stall of the server does not starve it afterwards.
-	maxCut = 3
+	maxCut = 4
 	// stallRounds in a row with sheds alone mean that the server accepts nothing.
 	stallRounds = 2
 )
@@ -35,6 +38,8 @@ type throttleBudget struct {
 	demand  [throttleClasses * rankBuckets]float64
 	round   throttleReplies
 	earlier throttleReplies
+	span    time.Duration // of the earlier rounds, weighed alike
+	sent    float64       // in this round
 
 	cleanRounds, shedRounds int // in a row: without a shed, and without an accept
 
@@ -47,23 +52,28 @@ func newThrottleBudget() *throttleBudget {
 	return &throttleBudget{cutoff: math.Inf(1), share: 1}
 }
 
-// request records a call and reports whether it fits.
-func (b *throttleBudget) request(class int, rank float64) bool {
+// request records a call that comes so long into the round, and reports whether it fits.
+func (b *throttleBudget) request(class int, rank float64, elapsed time.Duration) bool {
 	if !(rank > 0) { // NaN too
 		rank = 0
 	}
 	position := (float64(class) + min(rank, 1-1e-9)) * rankBuckets
 	b.demand[int(position)]++
-	if position < b.cutoff {
-		return true
+	// When demand falls the cutoff is out of date, so the round never sends
+	// fewer calls than the server has been accepting.
+	behind := (b.sent+spareCalls)*b.span.Seconds() < b.earlier.accepts*elapsed.Seconds()
+	if position >= b.cutoff && !behind {
+		if b.beyond++; b.beyond%probeEvery != 0 {
+			return false
+		}
 	}
-	b.beyond++
-	return b.beyond%probeEvery == 0
+	b.sent++
+	return true
 }
 
 func (b *throttleBudget) stalled() bool { return b.shedRounds >= stallRounds }
 
-func (b *throttleBudget) endRound(ratio float64) {
+func (b *throttleBudget) endRound(ratio float64, elapsed time.Duration) {
 	switch {
 	case b.round.total() == 0:
 	case b.round.sheds == 0:
@@ -79,6 +89,7 @@ func (b *throttleBudget) endRound(ratio float64) {
 	b.spend(math.Ldexp(calls, b.cleanRounds))
 
 	b.round, b.earlier = throttleReplies{}, throttleReplies{recent.accepts / 2, recent.sheds / 2}
+	b.sent, b.span = 0, (b.span+elapsed)/2
 	for i := range b.demand {
 		b.demand[i] /= 2
 	}
