@@ -1,0 +1,66 @@
+package metrics
+
+import (
+	"cmp"
+	"context"
+	"strconv"
+
+	"go.opentelemetry.io/otel/attribute"
+	"go.opentelemetry.io/otel/trace"
+
+	"github.com/spillway/spillway/interceptor"
+	"github.com/spillway/spillway/limiter"
+)
+
+func (m *side) onEvent(e interceptor.Event) {
+	m.transitions.Add(context.Background(), 1,
+		m.of(place{e.Target, e.Method}, tag{policyKey, e.Policy}, tag{stateKey, e.To}, shadow(e.Shadow)))
+}
+
+func (m *side) onCall(ctx context.Context, e interceptor.CallEvent) {
+	at := place{e.Target, e.Method}
+	if e.Waited > 0 {
+		m.queueWait.Record(ctx, e.Waited.Seconds(), m.of(at))
+	}
+	if e.Refused == 0 {
+		return
+	}
+	tags := [...]tag{
+		{policyKey, policyOf(e.Refused)},
+		{reasonKey, e.Refused.String()},
+		{priorityKey, cmp.Or(e.Priority, limiter.Normal).String()},
+		shadow(e.Shadow),
+	}
+	m.refusals.Add(ctx, 1, m.of(at, tags[:]...))
+	if span := trace.SpanFromContext(ctx); span.IsRecording() {
+		mark(span, "spillway.refusal", series{at, tags}.keyValues())
+	}
+}
+
+// mark adds an event rather than attributes or a status: on a client the span is
+// the caller's, which may cover many calls and may well succeed.
+func mark(span trace.Span, name string, attrs []attribute.KeyValue) {
+	for i, attr := range attrs {
+		if attr.Value.Type() == attribute.STRING {
+			attrs[i] = attr.Key.String(printable(attr.Value.AsString()))
+		}
+	}
+	span.AddEvent(name, trace.WithAttributes(attrs...))
+}
+
+func policyOf(reason interceptor.Reason) string {
+	switch reason {
+	case interceptor.BreakerOpen:
+		return "breaker"
+	case interceptor.BulkheadFull:
+		return "bulkhead"
+	case interceptor.Throttled:
+		return "throttle"
+	case interceptor.Shed, interceptor.TenantShed:
+		return "shedder"
+	default:
+		return reason.String()
+	}
+}
+
+func shadow(on bool) tag { return tag{shadowKey, strconv.FormatBool(on)} }

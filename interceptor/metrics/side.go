@@ -1,0 +1,91 @@
+package metrics
+
+import (
+	"go.opentelemetry.io/otel/metric"
+
+	"github.com/spillway/spillway/interceptor"
+)
+
+// A side has the instruments that a client and a server both have.
+type side struct {
+	*attributes
+
+	transitions, refusals metric.Int64Counter
+	queueWait             metric.Float64Histogram
+
+	calls, inFlight, limit, queued, unmatched metric.Int64Observable
+
+	open, demand, backlog, backlogSize, dropped, stalls, violations metric.Int64Observable
+}
+
+func newSide(r *registrar, prefix string) side {
+	return side{
+		attributes: newAttributes(),
+
+		transitions: r.counter(prefix+"transitions", "{transition}", "Changes of state, by policy and by the state entered."),
+		refusals:    r.counter(prefix+"refusals", "{call}", "Calls that were refused, or in shadow mode would have been."),
+		queueWait: r.seconds(prefix+"queue.wait", "How long the calls that had to queue waited.",
+			0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5),
+
+		calls:     r.total(prefix+"calls", "{call}", "Calls that have ended, by outcome."),
+		inFlight:  r.level(prefix+"in_flight", "{call}", "Calls of a method that are running."),
+		limit:     r.level(prefix+"limit", "{call}", "How many calls of a method may run, if there is a limit."),
+		queued:    r.level(prefix+"queued", "{call}", "Calls that are waiting for a method's limit."),
+		unmatched: r.level(prefix+"rules.unmatched", "{rule}", "Rules of the config that no call has matched."),
+
+		open:        r.level(prefix+"stream.open", "{stream}", "Streams that are running."),
+		demand:      r.level(prefix+"stream.demand", "{message}", "Messages that were asked for and have not yet come or gone."),
+		backlog:     r.level(prefix+"stream.backlog", "{message}", "Messages that wait in Spillway's buffers."),
+		backlogSize: r.level(prefix+"stream.backlog.size", "By", "Size of the messages that wait in Spillway's buffers."),
+		dropped:     r.total(prefix+"stream.dropped", "{message}", "Messages that were dropped, conflated or superseded."),
+		stalls:      r.total(prefix+"stream.stalls", "{stream}", "Streams whose consumer passed a stall timeout."),
+		violations:  r.total(prefix+"stream.violations", "{stream}", "Streams ended because the peer broke the credit protocol."),
+	}
+}
+
+// calls is what both kinds of snapshot say of a method's calls.
+type calls struct {
+	served, failed, ignored uint64
+	refused                 map[interceptor.Reason]uint64
+	inFlight, limit, queued int
+}
+
+func (m *side) observeCalls(o metric.Observer, at place, c calls) {
+	var refused uint64
+	for _, n := range c.refused {
+		refused += n
+	}
+	o.ObserveInt64(m.calls, int64(c.served), m.of(at, tag{outcomeKey, "served"}))
+	o.ObserveInt64(m.calls, int64(c.failed), m.of(at, tag{outcomeKey, "failed"}))
+	o.ObserveInt64(m.calls, int64(c.ignored), m.of(at, tag{outcomeKey, "ignored"}))
+	o.ObserveInt64(m.calls, int64(refused), m.of(at, tag{outcomeKey, "refused"}))
+
+	method := m.of(at)
+	o.ObserveInt64(m.inFlight, int64(c.inFlight), method)
+	o.ObserveInt64(m.queued, int64(c.queued), method)
+	if c.limit > 0 {
+		o.ObserveInt64(m.limit, int64(c.limit), method)
+	}
+}
+
+// observeStreams gives no series to a method with nothing to tell, as every unary one is.
+func (m *side) observeStreams(o metric.Observer, at place, s interceptor.StreamStats) {
+	if s == (interceptor.StreamStats{}) {
+		return
+	}
+	method := m.of(at)
+	o.ObserveInt64(m.open, int64(s.Open), method)
+	o.ObserveInt64(m.demand, s.Demand, method)
+	o.ObserveInt64(m.backlog, int64(s.Backlog), method)
+	o.ObserveInt64(m.backlogSize, int64(s.BacklogBytes), method)
+	o.ObserveInt64(m.dropped, int64(s.Dropped), method)
+	o.ObserveInt64(m.stalls, int64(s.Stalls), method)
+	o.ObserveInt64(m.violations, int64(s.Violations), method)
+}
+
+func oneIf(condition bool) int64 {
+	if condition {
+		return 1
+	}
+	return 0
+}
