@@ -83,8 +83,10 @@ func failsafeClient(testing.TB) grpc.UnaryClientInterceptor {
 		circuitbreaker.NewBuilder[any]().WithFailureThresholdRatio(10, 20).Build(), bulkhead.New[any](roomyLimit))
 }
 
-func spillwayClient(tb testing.TB) grpc.UnaryClientInterceptor {
+func spillwayClient(tb testing.TB) grpc.UnaryClientInterceptor { return newClient(tb).Unary() }
+
+func newClient(tb testing.TB) *interceptor.Client {
 	client, err := interceptor.NewClient(interceptor.ClientConfig{})
 	require.NoError(tb, err)
-	return client.Unary()
+	return client
 }

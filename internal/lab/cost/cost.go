@@ -40,7 +40,7 @@ type Figure struct {
 
 // Races returns every race.
 func Races() []Race {
-	return []Race{breakerRace(), clientRace()}
+	return append([]Race{breakerRace(), clientRace(), serverRace()}, metricsRaces()...)
 }
 
 // Serial is the benchmark of one caller.
