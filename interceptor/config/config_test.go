@@ -195,12 +195,12 @@ func TestFileIsLaidOverCode(t *testing.T) {
 }
 
 func TestSizeIsBounded(t *testing.T) {
-	full := "{}\n" + strings.Repeat("\n", 1<<20-3)
+	full := "{}\n" + strings.Repeat(" ", 1<<20-3)
 	require.NoError(t, config.Load(saved(t, full), nil, nil))
 	assert.Equal(t, []string{"f.yaml: the file is too large, want at most 1 MiB"}, faults(t, full+"\n"))
 
 	var bomb strings.Builder
-	fmt.Fprintf(&bomb, "client:\n default: &p {shed_codes: [%s]}\n methods:\n", strings.Repeat("1,", 5000))
+	fmt.Fprintf(&bomb, "client:\n default: &p {shed_codes: [%s]}\n methods:\n", strings.Repeat("0,", 5000))
 	for i := range 5000 {
 		fmt.Fprintf(&bomb, "  a.S%d: *p\n", i)
 	}

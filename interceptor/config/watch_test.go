@@ -64,7 +64,7 @@ func watch(t *testing.T, path string, cfg interceptor.ClientConfig) *watched {
 
 // settle waits, and returns the outcomes of the reloads since it last did.
 func (w *watched) settle() []error {
-	time.Sleep(time.Minute)
+	time.Sleep(5 * time.Second)
 	synctest.Wait()
 	w.mu.Lock()
 	defer w.mu.Unlock()
