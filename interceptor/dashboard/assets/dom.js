@@ -1,0 +1,49 @@
+// Elements and text. Names come from callers, so a string only ever becomes a
+// text node: nothing on this page parses markup.
+
+const $ = (selector, root = document) => root.querySelector(selector);
+
+// h builds an element from "tag.class.class", attributes if any, and children.
+// Children that are false or empty are left out.
+function h(spec, ...children) {
+  const [tag, ...classes] = spec.split(".");
+  const element = ["svg", "path"].includes(tag)
+    ? document.createElementNS($("h1 svg").namespaceURI, tag)
+    : document.createElement(tag);
+  element.classList.add(...classes.filter(Boolean));
+  if (children[0]?.constructor === Object) {
+    for (const [name, value] of Object.entries(children.shift())) element.setAttribute(name, value);
+  }
+  for (const child of children.flat(2)) if (child) element.append(child);
+  return element;
+}
+
+// patch gives parent these children, keeping the nodes that are there where it
+// can, so that a selection, the focus and the scroll position outlive a refresh.
+function patch(parent, children) {
+  children = children.filter(Boolean);
+  while (parent.childNodes.length > children.length) parent.lastChild.remove();
+  const nodes = [...parent.childNodes];
+  children.forEach((child, i) => {
+    const old = nodes[i];
+    if (!old) parent.append(child);
+    else if (old.isEqualNode(child)) return;
+    else if (old.cloneNode().isEqualNode(child.cloneNode())) patch(old, [...child.childNodes]);
+    else old.replaceWith(child);
+  });
+}
+
+const pill = (tone, text) => h(`span.pill.${tone}`, text);
+const sum = (items, of) => items.reduce((total, item) => total + (of(item) ?? 0), 0);
+const plural = (n, noun) => `${count(n)} ${noun}${n === 1 ? "" : "s"}`;
+
+const exact = new Intl.NumberFormat("en", { maximumFractionDigits: 0 });
+const short = new Intl.NumberFormat("en", { notation: "compact", maximumSignificantDigits: 3 });
+const count = (n = 0) => (n < 1e5 ? exact : short).format(n);
+const clock = (time) => new Date(time).toLocaleTimeString("en-GB");
+
+function duration(ms) {
+  if (ms >= 120e3) return `${count(ms / 60e3)} min`;
+  if (ms >= 1e3) return `${+(ms / 1e3).toPrecision(3)} s`;
+  return `${+ms.toPrecision(2)} ms`;
+}
