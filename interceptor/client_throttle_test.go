@@ -111,7 +111,7 @@ func TestClientThrottleLetsARequestThatIsUnderwayFinish(t *testing.T) {
 		assert.NoError(t, r.call(best))
 		assert.NoError(t, r.call(underway))
 		err := r.call(worst)
-		if err == nil { // one call in fifty passes as a probe
+		if err == nil { // one call in a hundred passes as a probe
 			worst, refused = inRequest(t.Context(), 1)
 			err = r.call(worst)
 		}

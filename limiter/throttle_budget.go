@@ -11,7 +11,7 @@ const (
 	rankBuckets = 32
 
 	// One in probeEvery calls beyond the cutoff is sent, to learn of a recovery.
-	probeEvery = 50
+	probeEvery = 100
 	// spareCalls are added to each budget, so that a shed or two among a
 	// handful of calls refuses nothing.
 	spareCalls = 2

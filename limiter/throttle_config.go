@@ -6,13 +6,13 @@ import (
 	"github.com/spillway/spillway/internal/check"
 )
 
-const defaultThrottleRatio = 1.4
+const defaultThrottleRatio = 1.3
 
 // ThrottleConfig configures a [Throttle]. The zero value suits most clients.
 type ThrottleConfig struct {
 	// Ratio is how many calls are sent for each one that the server accepts.
 	// The excess keeps the server busy and finds out when it has more room.
-	// Zero means 1.4.
+	// Zero means 1.3.
 	Ratio float64
 }
 

@@ -132,15 +132,15 @@ func TestThrottleRefusesTheLowestPriorityAndWorstRankFirst(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		s := newThrottleSim(t, 1, 1000)
 		s.priority = func() limiter.Priority { return limiter.Low + limiter.Priority(s.random.IntN(4)) }
-		s.run(2240, time.Second)
-		got := s.run(2240, 5*time.Second) // 1,400 fit: critical, high and half of normal
-		assert.InDelta(t, 2800, got.refused[limiter.Low], 200)
-		assert.InDelta(t, 1400, got.refused[limiter.Normal], 300)
+		s.run(2080, time.Second)
+		got := s.run(2080, 5*time.Second) // 1,300 fit: critical, high and half of normal
+		assert.InDelta(t, 2600, got.refused[limiter.Low], 200)
+		assert.InDelta(t, 1300, got.refused[limiter.Normal], 300)
 		assert.Zero(t, got.refused[limiter.High]+got.refused[limiter.Critical])
 
 		s.priority = func() limiter.Priority { return limiter.Normal }
 		s.run(3000, time.Second)
-		assert.InDelta(t, 0.42, s.run(3000, 5*time.Second).bestRefused, 0.1)
+		assert.InDelta(t, 0.4, s.run(3000, 5*time.Second).bestRefused, 0.1)
 	})
 }
 
