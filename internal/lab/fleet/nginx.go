@@ -1,0 +1,60 @@
+package fleet
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+)
+
+const nginxConfig = `
+daemon off;
+master_process off;
+pid nginx.pid;
+events { worker_connections 8192; }
+http {
+	access_log off;
+	client_body_temp_path tmp; proxy_temp_path tmp; fastcgi_temp_path tmp; uwsgi_temp_path tmp; scgi_temp_path tmp;
+	upstream replicas {
+		server %s;
+		keepalive 256;
+	}
+	server {
+		listen %s http2;
+		http2_max_concurrent_streams 4096;
+		location / { grpc_pass grpc://replicas; }
+	}
+}`
+
+// startNginx puts nginx, with its own balancing, in front of replicas on loopback. Call stop when done.
+func startNginx(ctx context.Context, replicas []string) (address string, stop func(), err error) {
+	free, err := listen(ctx, "")
+	if err != nil {
+		return "", nil, err
+	}
+	address = free.Addr().String()
+	if err := free.Close(); err != nil {
+		return "", nil, err
+	}
+	dir, err := os.MkdirTemp("", "fleet-nginx")
+	if err != nil {
+		return "", nil, err
+	}
+	config := fmt.Sprintf(nginxConfig, strings.Join(replicas, "; server "), address)
+	cmd := exec.CommandContext(ctx, "nginx", "-p", dir, "-c", "nginx.conf", "-e", "error.log")
+	cmd.Stderr = os.Stderr
+	if err = os.WriteFile(filepath.Join(dir, "nginx.conf"), []byte(config), 0o600); err == nil {
+		err = cmd.Start()
+	}
+	if err != nil {
+		_ = os.RemoveAll(dir)
+		return "", nil, fmt.Errorf("start nginx: %w", err)
+	}
+	return address, func() {
+		_ = cmd.Process.Kill()
+		_ = cmd.Wait()
+		_ = os.RemoveAll(dir)
+	}, nil
+}

@@ -1,0 +1,28 @@
+//go:build !race
+
+// Two thousand connections take minutes under the race detector, so these tests
+// run with `make integration` and not with `make test`.
+
+package fleet_test
+
+import (
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+
+	"github.com/spillway/spillway/internal/lab/fleet"
+)
+
+// Each client calls each replica once every two seconds, and must learn by itself.
+func TestAHundredClientsLeaveOutOneReplicaOfTwenty(t *testing.T) {
+	got := simulate(t, fleet.BadReplica{
+		Fault: fleet.Failing, Replicas: 20, Clients: 100, Rate: 1000, During: 40 * sec, After: sec,
+		Balancers: []fleet.Balancer{fleet.Spillway},
+	}.Run)[fleet.Spillway.Name]
+	assert.Less(t, got.ShareDuring, 0.5)
+	assert.Zero(t, got.Opened)
+}
+
+func TestAHundredClientsBackOffFromTwentyReplicas(t *testing.T) {
+	backsOff(t, fleet.Surge{Replicas: 20, Clients: 100, Slots: 2, Takes: 20 * ms})
+}
