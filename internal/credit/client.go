@@ -80,8 +80,9 @@ type clientStream struct {
 	headerOptions []*metadata.MD
 
 	// Guarded by link.mu.
-	impatient bool // the wait for an answer is over
-	ended     bool // the caller has no more messages
+	header    metadata.MD // the real headers, once link.readable
+	impatient bool        // the wait for an answer is over
+	ended     bool        // the caller has no more messages
 }
 
 func (s *clientStream) awaitAnswer(timer *time.Timer, report func(bool)) {
@@ -96,7 +97,7 @@ func (s *clientStream) awaitAnswer(timer *time.Timer, report func(bool)) {
 	l := &s.link
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	l.readable, l.framed = true, answer == accepted
+	s.header, l.readable, l.framed = md, true, answer == accepted
 	l.changed.Broadcast()
 	if l.phase != pending {
 		return
@@ -237,17 +238,19 @@ func (s *clientStream) finishSingle(err error) error {
 }
 
 func (s *clientStream) Header() (metadata.MD, error) {
-	md, err := s.ClientStream.Header()
-	if last(md[header]) != accepted {
-		return md, err
-	}
 	l := &s.link
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	for l.headers == nil && l.received == 0 && l.err == nil && l.wireErr == nil {
+	for !l.readable {
+		l.changed.Wait()
+	}
+	if s.header == nil {
+		return nil, nil // as in gRPC, receiving tells why
+	}
+	for l.framed && l.headers == nil && l.received == 0 && l.err == nil && l.wireErr == nil {
 		l.advanceLocked()
 	}
-	md = metadata.Join(md, l.headers)
+	md := metadata.Join(s.header, l.headers)
 	delete(md, header)
 	return md, nil
 }

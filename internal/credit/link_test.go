@@ -1,0 +1,107 @@
+package credit
+
+import (
+	"io"
+	"testing"
+	"testing/synctest"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/types/descriptorpb"
+	"google.golang.org/protobuf/types/known/wrapperspb"
+)
+
+// script is a wire on which a peer has sent these messages and then finished.
+type script struct{ messages [][]byte }
+
+func (*script) SendMsg(any) error { return nil }
+
+func (s *script) RecvMsg(m any) error {
+	if len(s.messages) == 0 {
+		return io.EOF
+	}
+	next := s.messages[0]
+	s.messages = s.messages[1:]
+	return decode(next, m)
+}
+
+// split cuts data into messages, each of which starts with its length.
+func split(data []byte) (messages [][]byte) {
+	for len(data) > 0 {
+		n := min(int(data[0]), len(data)-1)
+		messages, data = append(messages, data[1:1+n]), data[1+n:]
+	}
+	return messages
+}
+
+// linkTo returns one end of a call on which the server has accepted credits.
+func linkTo(peer *script, kind Kind, client bool) *Link {
+	l := &Link{onViolation: func(error) {}, readable: true, framed: true}
+	if client {
+		l.closeWire, l.phase = func() error { return nil }, agreed
+	}
+	l.init(peer, kind, 0)
+	return l
+}
+
+// Whatever a peer sends, either end finishes with EOF or a clear status, hands
+// over no more than it granted, and sends no more than it was granted.
+func FuzzFrameReader(f *testing.F) {
+	const limit, end, headers, message = "\x06\xc2\xa3\x09\x02\x08\x05", "\x06\xc2\xa3\x09\x02\x12\x00", "\x06\xc2\xa3\x09\x02\x1a\x00", "\x03\x0a\x01x"
+	for _, seed := range []string{
+		headers + limit + message + message + end,
+		limit + message + message + message + message + message,
+		limit + end + message,
+		message + limit + end + end,
+		"\x09\xc2\xa3\x09\x05\x22\x03\x0a\x01x",                            // an escaped message
+		"\x0f\xc2\xa3\x09\x0b\x08\xff\xff\xff\xff\xff\xff\xff\xff\xff\x01", // a negative limit
+		"\x05\xc2\xa3\x09\x7f\x00",                                         // cut short
+	} {
+		for mode := range uint8(16) {
+			f.Add([]byte(seed), mode)
+		}
+	}
+	f.Fuzz(func(t *testing.T, data []byte, mode uint8) {
+		synctest.Test(t, func(t *testing.T) {
+			const granted = 3
+			kind := [...]Kind{{true, true}, {true, false}, {false, true}, {true, true}}[mode&3]
+			l := linkTo(&script{split(data)}, kind, mode&4 != 0)
+			l.Request(granted)
+			for sendFirst := mode&8 != 0; sendFirst && l.sent < 8; {
+				l.mu.Lock()
+				sendFirst = l.sendLocked(&wrapperspb.BytesValue{}) == nil
+				assert.LessOrEqual(t, l.sent, l.limit)
+				assert.LessOrEqual(t, len(l.queue), granted)
+				l.mu.Unlock()
+			}
+			received, err := -1, error(nil)
+			for ; err == nil; received++ {
+				m := &wrapperspb.BytesValue{}
+				err = l.receive(m)
+				if field, _ := frameField(m.ProtoReflect().GetUnknown()); err != nil && l.Stats().Agreed && l.wireErr == io.EOF { //nolint:errorlint // The script's own.
+					assert.Nil(t, field, "a frame was left in the caller's message")
+				}
+			}
+			if l.Stats().Agreed {
+				assert.LessOrEqual(t, received, granted)
+			}
+			if err != io.EOF { //nolint:errorlint // The script's own.
+				assert.Contains(t, []codes.Code{codes.Internal, codes.ResourceExhausted}, status.Code(err))
+			}
+		})
+	})
+}
+
+func TestFramesPassAmongMessagesWithRequiredFields(t *testing.T) {
+	want := &descriptorpb.UninterpretedOption_NamePart{NamePart: new("a"), IsExtension: new(true)}
+	encoded, err := proto.Marshal(want)
+	require.NoError(t, err)
+	l := linkTo(&script{[][]byte{[]byte("\xc2\xa3\x09\x02\x08\x05"), encoded}}, Kind{true, true}, false)
+
+	got := &descriptorpb.UninterpretedOption_NamePart{}
+	require.NoError(t, l.receive(got))
+	assert.True(t, proto.Equal(want, got))
+}
