@@ -46,6 +46,10 @@ func closedLoopRole() proc.Role[closedLoopOrders, float64] {
 }
 
 func openLoop(ctx context.Context, orders openLoopOrders, send func(traffic)) error {
+	// A collection makes calls leave late, so trade memory for fewer of them.
+	debug.SetGCPercent(-1)
+	debug.SetMemoryLimit(512 << 20)
+
 	w, conns, err := orders.Target.connect(ctx)
 	if err != nil {
 		return err
@@ -66,6 +70,7 @@ func openLoop(ctx context.Context, orders openLoopOrders, send func(traffic)) er
 }
 
 func closedLoop(ctx context.Context, orders closedLoopOrders, send func(float64)) error {
+	debug.SetGCPercent(800) // so that the server is the slower of the two
 	w, conns, err := orders.Target.connect(ctx)
 	if err != nil {
 		return err
@@ -81,10 +86,6 @@ func closedLoop(ctx context.Context, orders closedLoopOrders, send func(float64)
 
 // connect returns connections that are ready, and stay open until the process ends.
 func (t target) connect(ctx context.Context) (workload.Workload, []*grpc.ClientConn, error) {
-	// The client is the instrument: it trades memory for fewer pauses.
-	debug.SetGCPercent(-1)
-	debug.SetMemoryLimit(512 << 20)
-
 	w, err := workload.Named(t.Workload)
 	if err != nil {
 		return w, nil, err

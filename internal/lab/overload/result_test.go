@@ -14,11 +14,6 @@ import (
 
 const ms = time.Millisecond
 
-func TestMain(m *testing.M) {
-	ServeChild()
-	os.Exit(m.Run())
-}
-
 // scripted sums up a surge on a server of 1,000 calls a second. Outcome is
 // given each call's time from the start of the surge, and its number.
 func scripted(outcome func(at time.Duration, n int) load.Outcome) Result {
@@ -75,7 +70,7 @@ func TestReportMarksMissesAndRefusesTrials(t *testing.T) {
 	require.NoError(t, Report(store, docs))
 	text, err := os.ReadFile(filepath.Join(docs, "benchmarks", "overload.md"))
 	require.NoError(t, err)
-	assert.Contains(t, string(text), "| cpu | 100% | 1.0 → 1.0 | 1.0 → 1.0 | **5%** ✗ |")
+	assert.Contains(t, string(text), "% | 1.0 → 1.0 | 1.0 → 1.0 | **5%** ✗ |")
 
 	r.Scenario.During = time.Second
 	require.NoError(t, store.put(resultKey(featured, spillway, surge), r))

@@ -18,8 +18,8 @@ const (
 	capacityWarmUp = 300 * time.Millisecond
 	capacityLength = 1500 * time.Millisecond
 
-	emptyRounds = 7
-	emptyWarmUp = 250 * time.Millisecond
+	emptyRounds = 15
+	emptyWarmUp = 100 * time.Millisecond
 )
 
 // ErrTooFast means that a cell asks for more calls a second than [Lab.MaxRate].
@@ -52,7 +52,7 @@ type Lab struct {
 func (l Lab) Run(ctx context.Context, cell Cell) (Result, error) {
 	run := l.runOpenLoop
 	if cell.Scenario.Name == empty {
-		run = runEmpty
+		run = l.runEmpty
 	}
 	result, err := run(ctx, cell)
 	if err != nil {
@@ -101,7 +101,7 @@ func (l Lab) capacity(ctx context.Context, cell Cell) (float64, error) {
 	if _, err := l.Store.get(key, &last); err != nil || time.Since(last.At) < age {
 		return last.Rate, err
 	}
-	speed, err := throughput(ctx, cell.Workload, c.control(), capacityWarmUp, capacityLength)
+	speed, err := throughput(ctx, serverOrders{Workload: cell.Workload, Contender: c.control()}, capacityWarmUp, capacityLength)
 	if err != nil {
 		return 0, err
 	}
@@ -111,14 +111,14 @@ func (l Lab) capacity(ctx context.Context, cell Cell) (float64, error) {
 
 // runEmpty alternates between the unprotected server and the contender, so
 // that a drift in the machine's speed falls on both.
-func runEmpty(ctx context.Context, cell Cell) (Result, error) {
+func (l Lab) runEmpty(ctx context.Context, cell Cell) (Result, error) {
 	var rates, costs, rateRatios, costRatios []float64
 	for range emptyRounds {
-		bare, err := throughput(ctx, cell.Workload, none, emptyWarmUp, cell.Scenario.During)
+		bare, err := throughput(ctx, serverOrders{Workload: cell.Workload, Contender: none}, emptyWarmUp, cell.Scenario.During)
 		if err != nil {
 			return Result{}, err
 		}
-		ours, err := throughput(ctx, cell.Workload, cell.Contender, emptyWarmUp, cell.Scenario.During)
+		ours, err := throughput(ctx, serverOrders{cell.Workload, cell.Contender, l.Profile}, emptyWarmUp, cell.Scenario.During)
 		if err != nil {
 			return Result{}, err
 		}
@@ -132,9 +132,9 @@ func runEmpty(ctx context.Context, cell Cell) (Result, error) {
 	}}, nil
 }
 
-func throughput(ctx context.Context, workload, contender string, warmUp, length time.Duration) (Speed, error) {
+func throughput(ctx context.Context, orders serverOrders, warmUp, length time.Duration) (Speed, error) {
 	var rate float64
-	served, err := withServer(ctx, serverOrders{Workload: workload, Contender: contender}, func(t target) (err error) {
+	served, err := withServer(ctx, orders, func(t target) (err error) {
 		rate, err = closedLoopRole().Call(ctx, clientCore, closedLoopOrders{t, warmUp, length})
 		return err
 	})

@@ -53,7 +53,7 @@ func scenarios() []Scenario {
 		{Name: critical, Loads: []float64{3}, Before: 500 * ms, During: 2500 * ms, Critical: 0.5},
 		{Name: sweep, Loads: []float64{0.5, 0.8, 1, 1.5, 2, 3, 5, 10}, During: 1250 * ms},
 		// A closed loop on an empty handler: rounds of this length, each paired with an unprotected one.
-		{Name: empty, During: 750 * ms},
+		{Name: empty, During: 400 * ms},
 	}
 }
 

@@ -41,7 +41,7 @@ func (rs results) tables() map[string]page.Table {
 			ours("Slowest health check, ms", tenfold, judgeHealth),
 			column{"Goodput with a Spillway client", spillwayClient, tenfold, goodputAtLeast(0.92)},
 			column{"Load that the server then sees", spillwayClient, tenfold, func(r Result) string {
-				return page.Judged(fmt.Sprintf("%.1fx", r.Steps[0].Seen), r.Steps[0].Seen < 2.05)
+				return page.Judged(fmt.Sprintf("%.2fx", r.Steps[0].Seen), r.Steps[0].Seen <= 2)
 			}},
 		),
 		"Forms":      rs.table(forms...),
@@ -68,10 +68,11 @@ func versus(tuned bool) []column {
 	return append(columns, column{"Spillway", spillway, surge, func(r Result) string { return "**" + goodput(r) + "**" }})
 }
 
-func goodput(r Result) string { return fmt.Sprintf("%.0f%%", 100*r.During.Goodput) }
+// goodput rounds down, so that a figure which misses its target reads as one.
+func goodput(r Result) string { return fmt.Sprintf("%d%%", int(100*r.During.Goodput)) }
 
 func goodputAtLeast(target float64) func(Result) string {
-	return func(r Result) string { return page.Judged(goodput(r), r.During.Goodput >= target-0.005) }
+	return func(r Result) string { return page.Judged(goodput(r), r.During.Goodput >= target) }
 }
 
 // judgeGoodput asks less where a call takes under half a millisecond of the
