@@ -19,9 +19,8 @@ const (
 // request. A makes three times the requests that C has room for, from a cold
 // start, and every tenth is critical.
 type Chain struct {
-	Kit bool
-	// Detached makes B's calls unrelated, so that C sheds each on its own.
-	Detached bool
+	// With the kit on C alone, C sheds each call of a request on its own.
+	KitOnAB, KitOnC bool
 	// C has a pool of Slots that a call holds for Takes.
 	Slots  int64
 	Takes  time.Duration
@@ -41,15 +40,15 @@ type ChainResult struct {
 func (x Chain) Run(ctx context.Context, site Site) (ChainResult, error) {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	c, err := site.start(ctx, replicaSpec{Kit: x.Kit, Slots: x.Slots, Takes: x.Takes})
+	c, err := site.start(ctx, replicaSpec{Kit: x.KitOnC, Slots: x.Slots, Takes: x.Takes})
 	if err != nil {
 		return ChainResult{}, err
 	}
-	b, err := site.start(ctx, replicaSpec{Kit: x.Kit, Downstream: addresses(c), FanOut: fanOut, Detached: x.Detached})
+	b, err := site.start(ctx, replicaSpec{Kit: x.KitOnAB, Downstream: addresses(c), FanOut: fanOut})
 	if err != nil {
 		return ChainResult{}, err
 	}
-	a, err := connect(ctx, clientSpec{kit: x.Kit}, 1, addresses(b), site.dialOptions())
+	a, err := connect(ctx, clientSpec{kit: x.KitOnAB}, 1, addresses(b), site.dialOptions())
 	if err != nil {
 		return ChainResult{}, err
 	}

@@ -103,13 +103,13 @@ func TestAClientBacksOff(t *testing.T) {
 }
 
 func TestAChainServesWholeRequests(t *testing.T) {
-	x := fleet.Chain{Kit: true, Slots: 10, Takes: 20 * ms, Length: 10 * sec}
+	x := fleet.Chain{KitOnAB: true, KitOnC: true, Slots: 6, Takes: 20 * ms, Length: 7 * sec}
 	got := simulate(t, x.Run)
 	assert.GreaterOrEqual(t, got.Whole, 0.85)
 	assert.GreaterOrEqual(t, got.Critical, 0.99)
 	assert.Zero(t, got.Opened)
 
-	x.Detached = true
+	x.KitOnAB = false
 	assert.Less(t, simulate(t, x.Run).Whole, 0.85, "control")
 }
 

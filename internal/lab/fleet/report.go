@@ -119,14 +119,14 @@ func throttleTable(ctx context.Context) (page.Table, error) {
 }
 
 func chainTable(ctx context.Context) (page.Table, error) {
-	table := page.Table{{"Chain", "Whole requests, of the most possible", "Critical requests served", "A's breaker opened"}}
+	table := page.Table{{"Spillway on", "Whole requests, of the most possible", "Critical requests served", "A's breaker opened"}}
 	for _, row := range []struct {
 		name string
 		x    Chain
 	}{
-		{"Spillway", Chain{Kit: true}},
-		{"Spillway, B's calls detached from its request", Chain{Kit: true, Detached: true}},
-		{"unprotected", Chain{}},
+		{"A, B and C", Chain{KitOnAB: true, KitOnC: true}},
+		{"C alone", Chain{KitOnC: true}},
+		{"none", Chain{}},
 	} {
 		x := row.x
 		x.Slots, x.Takes, x.Length = 10, 20*time.Millisecond, 10*time.Second
@@ -134,7 +134,7 @@ func chainTable(ctx context.Context) (page.Table, error) {
 		if err != nil {
 			return nil, err
 		}
-		control := !x.Kit || x.Detached
+		control := !x.KitOnAB
 		table.Add(row.name, page.Judged(percent(r.Whole), control || r.Whole >= 0.85),
 			page.Judged(percent(r.Critical), control || r.Critical >= 0.99), page.Judged(fmt.Sprint(r.Opened), control || r.Opened == 0))
 	}

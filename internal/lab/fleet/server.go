@@ -14,7 +14,6 @@ import (
 
 	"github.com/spillway/spillway/interceptor"
 	"github.com/spillway/spillway/internal/lab/workload"
-	"github.com/spillway/spillway/limiter"
 )
 
 // replicaSpec says what a replica does. It is plain data, to reach a child process.
@@ -36,11 +35,9 @@ type replicaSpec struct {
 	FailWith         codes.Code
 	FailFrom, FailTo time.Duration
 
-	// With a Downstream, a call is FanOut calls to it, one after another. If
-	// Detached, those keep the deadline and priority but are otherwise unrelated.
+	// With a Downstream, a call is FanOut calls to it, one after another.
 	Downstream []string
 	FanOut     int
-	Detached   bool
 }
 
 type server struct {
@@ -138,12 +135,6 @@ func (spec replicaSpec) work(ctx context.Context, dial []grpc.DialOption) (workl
 func (spec replicaSpec) fanOut(c *clients) workload.Work {
 	call := c.caller(workload.Service)
 	return func(ctx context.Context) error {
-		if spec.Detached {
-			deadline, _ := ctx.Deadline()
-			var cancel context.CancelFunc
-			ctx, cancel = context.WithDeadline(limiter.WithPriority(context.Background(), limiter.PriorityFrom(ctx)), deadline)
-			defer cancel()
-		}
 		for range spec.FanOut {
 			if err := call(ctx, 0); err != nil {
 				return err
