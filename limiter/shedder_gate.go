@@ -51,7 +51,7 @@ func (g *gate) init(s *Shedder) {
 
 // open reports whether a call that has waited so long may pass without queueing.
 func (g *gate) open(now, waited time.Duration) bool {
-	if g.lanes.Load() > 0 {
+	if !g.idle() {
 		return false
 	}
 	if waited > 0 {
@@ -60,6 +60,8 @@ func (g *gate) open(now, waited time.Duration) bool {
 	next := g.nextSample.Load()
 	return int64(now) < next || !g.nextSample.CompareAndSwap(next, int64(now+gateSample)) || !g.crowded()
 }
+
+func (g *gate) idle() bool { return g.lanes.Load() == 0 }
 
 func (g *gate) crowded() bool {
 	g.mu.Lock()
@@ -88,7 +90,7 @@ func (g *gate) pass(ctx context.Context, t *ticket) error {
 	}
 	g.mu.Unlock()
 
-	if err := g.await(ctx, t, g.queue.Expire); err != nil {
+	if err := g.await(ctx, t); err != nil {
 		return err
 	}
 	// Waking the lane makes it the next to run when this goroutine stops.

@@ -95,6 +95,7 @@ func (r *Route) Admit(ctx context.Context, call Call) (Permit, error) {
 	}
 	if !taken {
 		r.rule.Held(now)
+		r.relimitLocked(now)
 	}
 	mean, least := r.rule.Latency()
 	if taken {
@@ -123,8 +124,14 @@ func (r *Route) wait(ctx context.Context, call Call, t *ticket, bounded bool) (p
 		}
 		defer releaseOnError(&s.total)
 	}
-	t.giveUp = max(t.giveUp, s.now()+leastWait)
-	if err := s.gate.pass(ctx, t); err != nil {
+	// A call that waited for a slot has been paced by that.
+	if t.Queued() && s.gate.idle() {
+		err = ctx.Err()
+	} else {
+		t.giveUp = max(t.giveUp, s.now()+leastWait)
+		err = s.gate.pass(ctx, t)
+	}
+	if err != nil {
 		return Permit{}, err
 	}
 
@@ -155,7 +162,7 @@ func (r *Route) Observe(call Call) (p Permit, wouldShed bool) {
 	switch {
 	case overTotal || full && r.fixed > 0, crowded:
 		wouldShed = true
-	case !full || r.lenient:
+	case !full || r.patient:
 		r.credit = 0
 	case r.credit > 0:
 		r.credit--
@@ -166,14 +173,14 @@ func (r *Route) Observe(call Call) (p Permit, wouldShed bool) {
 }
 
 func (r *Route) startLocked(now time.Duration, call Call, bounded bool) Permit {
-	found := r.rule.Start(now, call.class())
+	r.rule.Start(now, call.class())
 	if !call.Stream {
 		r.rule.CheckStall()
 	}
 	r.stats.InFlight++
 	r.stats.Peak = max(r.stats.Peak, r.stats.InFlight)
 	r.relimitLocked(now)
-	return Permit{route: r, start: now, found: int32(found), bounded: bounded} //nolint:gosec // Memory bounds it far lower.
+	return Permit{route: r, start: now, bounded: bounded}
 }
 
 func (r *Route) end(p *Permit, outcome Outcome) {
@@ -191,13 +198,13 @@ func (r *Route) end(p *Permit, outcome Outcome) {
 		r.stats.Latency += (took - r.stats.Latency) / 32
 		r.credit = min(r.credit+1, r.limit)
 	}
-	r.rule.End(now, took, int(p.found), rule.Outcome(outcome))
+	r.rule.End(now, took, rule.Outcome(outcome))
 	r.relimitLocked(now)
 }
 
 func (r *Route) relimitLocked(now time.Duration) {
 	r.limit = cmp.Or(r.fixed, min(r.rule.Limit(now), routeCeiling))
-	r.lenient = r.fixed == 0 && r.rule.OnTrial()
+	r.patient = r.fixed == 0 && r.rule.OnTrial()
 	r.fillLocked(now)
 }
 
@@ -205,7 +212,6 @@ func (r *Route) relimitLocked(now time.Duration) {
 type Permit struct {
 	route         *Route
 	start, waited time.Duration
-	found         int32
 	bounded       bool
 }
 

@@ -11,9 +11,8 @@ import (
 type slots struct {
 	waitingRoom
 	limit, held int
-	// lenient makes the limit one that delays calls and refuses none: a call
-	// that can wait no longer goes ahead.
-	lenient bool
+	// patient lets calls wait as long as they can, however the queue grows.
+	patient bool
 }
 
 func (s *slots) takeLocked() bool {
@@ -31,26 +30,15 @@ func (s *slots) acquire(ctx context.Context, t *ticket) error {
 		s.mu.Unlock()
 		return nil
 	}
-	s.queue.Push(&t.Waiter, s.shedder.now(), s.lenient)
+	s.queue.Push(&t.Waiter, s.shedder.now(), s.patient)
 	s.mu.Unlock()
-	return s.await(ctx, t, s.expireLocked)
-}
-
-func (s *slots) expireLocked(w *queue.Waiter, now time.Duration) {
-	if s.lenient && s.queue.Remove(w) {
-		s.grantLocked(w)
-	}
-	s.queue.Expire(w, now)
-}
-
-func (s *slots) grantLocked(w *queue.Waiter) {
-	s.held++
-	w.Verdict <- queue.Granted
+	return s.await(ctx, t)
 }
 
 func (s *slots) fillLocked(now time.Duration) {
 	for s.held < s.limit && s.queue.Len() > 0 {
-		s.grantLocked(s.queue.Pop(now))
+		s.held++
+		s.queue.Pop(now).Verdict <- queue.Granted
 	}
 }
 

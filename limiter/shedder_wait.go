@@ -53,10 +53,9 @@ type waitingRoom struct {
 
 func (r *waitingRoom) init(s *Shedder) { r.shedder, r.queue = s, queue.New(&s.budget) }
 
-// await blocks until t, which was pushed, gets its verdict. If its time runs out
-// first, expire must give it one, under the lock. A nil error is a grant, even
-// if ctx has ended meanwhile.
-func (r *waitingRoom) await(ctx context.Context, t *ticket, expire func(*queue.Waiter, time.Duration)) error {
+// await blocks until t, which was pushed, gets its verdict. A nil error is a
+// grant, even if ctx has ended meanwhile.
+func (r *waitingRoom) await(ctx context.Context, t *ticket) error {
 	timer := time.NewTimer(t.giveUp - r.shedder.now())
 	defer timer.Stop()
 	select {
@@ -64,7 +63,7 @@ func (r *waitingRoom) await(ctx context.Context, t *ticket, expire func(*queue.W
 		return verdictError(verdict)
 	case <-timer.C:
 		r.mu.Lock()
-		expire(&t.Waiter, r.shedder.now())
+		r.queue.Expire(&t.Waiter, r.shedder.now())
 		r.mu.Unlock()
 	case <-ctx.Done():
 		r.mu.Lock()

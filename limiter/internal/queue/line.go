@@ -83,10 +83,14 @@ func (l *line) next(now time.Duration, turn uint64) *Waiter {
 	l.turns.remove(t.turn)
 	t.turn = turn
 	l.turns.add(turn, t)
-	if oldest := t.byAge.first(); !l.trend.byRank(now, now-oldest.since) {
+	switch oldest := t.byAge.first(); {
+	case l.trend.overloaded(now):
+		return t.byRank.last()
+	case now-oldest.since > overloadWait && l.trend.rising(l.size):
+		return t.byAge.last()
+	default:
 		return oldest
 	}
-	return t.byRank.last()
 }
 
 // overdue returns a call that overload turns away, or nil.

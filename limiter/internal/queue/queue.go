@@ -4,9 +4,9 @@
 //
 // A higher class always goes first. Within a class, tenants take turns. While
 // the queue copes, a tenant's calls go in order of arrival and none is refused.
-// While it grows they go by rank, so that those served have not waited long.
-// Once it has grown for longer than a burst lasts, the class is overloaded, and
-// its calls wait a few milliseconds at most.
+// While it grows the newest goes first, so that those served have not waited
+// long. Once it has grown for longer than a burst lasts, the class is overloaded:
+// its calls go by rank, and wait a few milliseconds at most.
 //
 // Times are offsets from any fixed instant.
 package queue
@@ -47,6 +47,9 @@ type Waiter struct {
 	seq    uint64
 	tenant *tenant // nil when not in a queue
 }
+
+// Queued reports whether w has been in a queue.
+func (w *Waiter) Queued() bool { return w.seq != 0 }
 
 func (w *Waiter) rankKey() uint64 { return uint64(w.Rank)<<56 | w.seq }
 
@@ -95,7 +98,7 @@ func (q *Queue) Push(w *Waiter, now time.Duration, patient bool) {
 	l.add(w, now)
 	q.account(1, w.Bytes)
 	if patient {
-		l.trend = trend{}
+		l.trend = trend{start: now}
 	}
 	q.trim(l, now)
 }
@@ -143,7 +146,7 @@ func (q *Queue) refuse(w *Waiter, now time.Duration) {
 	if l.overShare(w.tenant, now) {
 		verdict = OverShare
 	}
-	l.trend.refused(now, now-w.since)
+	l.trend.refused(now, now-w.since, w == l.oldest())
 	q.Remove(w)
 	w.Verdict <- verdict
 }

@@ -14,8 +14,6 @@ const (
 	standingAge  = 40 * time.Millisecond
 	// overloadHold is how long overload outlasts the last tick that showed it.
 	overloadHold = 250 * time.Millisecond
-	// rankAge is the wait from which a growing line serves by rank.
-	rankAge = 15 * time.Millisecond
 )
 
 // A trend tells overload from a burst or a pause. All three make a long line,
@@ -25,6 +23,8 @@ type trend struct {
 	startSize       int
 	arrivals, lost  int // in the tick
 	growing, excess int // ticks in a row that grew, and the calls lost in them
+	expired         bool // in the tick, the call at the front ran out of time
+	expiring        int  // ticks in which one did
 	until           time.Duration
 }
 
@@ -32,9 +32,8 @@ func (t *trend) overloaded(now time.Duration) bool { return now < t.until }
 
 func (t *trend) overload(now time.Duration) { t.until = max(t.until, now+overloadHold) }
 
-func (t *trend) byRank(now, oldest time.Duration) bool {
-	return t.overloaded(now) || t.growing > 0 && oldest > rankAge
-}
+// rising reports whether a line of this size is growing by more than chance.
+func (t *trend) rising(size int) bool { return size >= standingSize && (t.growing > 0 || t.startSize == 0) }
 
 // restart forgets the growth of a line that has emptied.
 func (t *trend) restart(now time.Duration) {
@@ -45,10 +44,11 @@ func (t *trend) restart(now time.Duration) {
 
 // refused counts a call that left unserved. One that could not wait long says
 // nothing about the server.
-func (t *trend) refused(now, waited time.Duration) {
+func (t *trend) refused(now, waited time.Duration, oldest bool) {
 	if t.overloaded(now) || waited >= standingAge {
 		t.lost++
 	}
+	t.expired = t.expired || oldest && waited >= standingAge
 }
 
 func (t *trend) arrived(now time.Duration, size int, oldest time.Duration) {
@@ -69,7 +69,12 @@ func (t *trend) arrived(now time.Duration, size int, oldest time.Duration) {
 	default:
 		t.growing, t.excess = 0, 0
 	}
-	if overloaded {
+	// A line that stands at its callers' deadlines has no room to grow.
+	if t.expired && !t.overloaded(now) {
+		t.expiring++
+	}
+	if t.expired = false; overloaded || t.expiring >= burstTicks {
+		t.expiring = 0
 		t.until = now + max(overloadHold, 3*min(length, time.Second))
 	}
 	t.start, t.startSize, t.arrivals, t.lost = now, size, 0, 0

@@ -14,6 +14,8 @@ type baseline struct {
 	// settled is false while all that is known is the first few calls to end,
 	// which are the quickest.
 	settled bool
+	// proven is false for a latency that may have a queue in it.
+	proven bool
 
 	block, previous window
 }
@@ -25,6 +27,12 @@ func (b *baseline) observe(w *window) {
 		b.replace(w)
 	}
 	b.block.add(w)
+	if k := &b.block; !b.settled && k.count >= 12 && k.length >= max(0.1, 4*k.latency()) && k.timeouts == 0 && k.area < 1.15*k.sum {
+		// The calls that ended account for the time spent in flight, so none lag behind.
+		b.replace(k)
+		b.settled, b.proven = true, k.noise() < 0.05
+		b.rate = k.started / k.length
+	}
 	if b.block.count < 24 || b.block.length < max(0.25, 4*b.block.latency()) {
 		return
 	}
@@ -52,7 +60,7 @@ func (b *baseline) learn(w *window) {
 	} else {
 		b.replace(w)
 	}
-	b.settled = true
+	b.settled, b.proven = true, true
 }
 
 func (b *baseline) replace(w *window) {
@@ -60,9 +68,24 @@ func (b *baseline) replace(w *window) {
 	b.slowest = max(b.slowest, w.slowestServed)
 }
 
+// comparable reports whether w is long enough to compare with the baseline.
+func (b *baseline) comparable(w *window) bool {
+	return w.count >= min(6+8*b.spread*b.spread, 64) && w.length >= max(0.004, b.latency/10) ||
+		w.count >= 3 && w.length >= 0.15
+}
+
 // inflated reports whether w is slower than chance explains.
 func (b *baseline) inflated(w *window) bool {
 	return w.latency() > b.latency*(1.15+2*b.spread/math.Sqrt(w.count))+0.0005
+}
+
+// due is the latency beyond which a call is late: three deviations, and a margin.
+func (b *baseline) due() float64 { return b.latency*(1.1+3*b.spread) + 0.002 }
+
+// surged reports whether so many calls in so long are more than usual.
+func (b *baseline) surged(calls, length float64) bool {
+	usual := b.rate * length
+	return calls > 1.25*usual+3*math.Sqrt(usual)
 }
 
 // inFlight is the usual number of calls in flight.

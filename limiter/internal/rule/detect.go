@@ -2,58 +2,114 @@ package rule
 
 import "math"
 
+// A detector holds the evidence on a route with no limit.
+type detector struct {
+	history history
+	// Since too many calls have been overdue: how many were at first, and the calls started by then.
+	overdue, overdueFrom float64
+	episode episode
+}
+
 // An episode is a run of windows slower than the baseline.
 type episode struct {
-	all, since      window  // every window, and those after the first
-	latency, number float64 // the first window's latency, and the calls in flight at its end
+	all, first window
+	number     float64 // the calls in flight after the first window
+	before     float64 // the throughput before it
+	// The episode is cut into stretches, each to be compared with the last.
+	older, newer window
+	olderNumber  float64
 }
 
-// watch looks at a window with no limit in force, and sets one if the route has
-// saturated.
-func (r *Rule) watch(w *window) {
-	r.base.observe(w)
-	e := &r.episode
-	switch {
-	case w.failing() && r.base.settled && r.inFlight > 8+2*r.base.inFlight():
-		r.backOff(w)
+// watchStarts catches a surge on a route whose latency is known. It need not wait
+// for the late calls to end: those in flight, less those started lately, are overdue.
+func (r *Rule) watchStarts() {
+	b := &r.base
+	due := b.due()
+	if r.now-r.history[0].at < due/10 {
 		return
+	}
+	now := mark{r.now, r.started}
+	r.history.add(now)
+	then := r.history.before(r.now - due)
+	earlier := r.history.before(then.at - due)
+	recent := now.started - then.started
+	rate, overdue := recent/(now.at-then.at), r.inFlight-recent
+
+	// Whatever the distribution, under rate × deviation / 12 calls are three deviations late.
+	switch {
+	case !b.settled || overdue < 3+rate*b.spread*b.latency/4:
+		r.overdue = 0
+	case r.overdue == 0:
+		r.overdue, r.overdueFrom = overdue, r.started
+	case overdue-r.overdue > max(4, (r.started-r.overdueFrom)/3) &&
+		b.surged(recent, now.at-then.at) && b.surged(now.started-earlier.started, now.at-earlier.at):
+		r.jump(max(r.pace.rate(), b.rate))
+		r.hasty = true
+	}
+}
+
+// watchEnds looks at a window of ended calls. It catches what watchStarts cannot:
+// a route that starts overloaded, and one that loses capacity.
+func (r *Rule) watchEnds(w *window) {
+	e, before := &r.episode, r.pace.rate()
+	if r.base.weight > 0 { // the first window is mostly the wait for the first call to end
+		r.pace.add(w, r.base.latency)
+	}
+	r.base.observe(w)
+	switch {
+	case r.collapsed(w):
+		r.backOff()
 	case !r.base.inflated(w):
 		*e = episode{}
-		return
 	case e.all.count == 0 || r.inFlight < e.number:
-		e.since, e.latency, e.number = window{}, w.latency(), r.inFlight
+		*e = episode{all: *w, first: *w, number: r.inFlight, before: before, older: *w, olderNumber: r.inFlight}
+	default:
+		r.group.trouble(r, r.now)
 		e.all.add(w)
-		return
-	}
-	e.all.add(w)
-	e.since.add(w)
-	if !r.pilingUp(w) {
-		return
-	}
-
-	r.capacity = e.since.served()
-	usual := r.base.rate
-	if e.all.started > 1.25*usual*e.all.length+3*math.Sqrt(usual*e.all.length) &&
-		r.inFlight > 2*r.capacity*r.base.latency {
-		// More calls than usual explain it, so the baseline holds.
-		r.impose(limited, r.target())
-		r.recount = true
-	} else if w.latency() > 2*r.base.latency && r.inFlight > 1.4*e.number && r.mayProbe() {
-		// So would a dependency that keeps getting slower. Only a probe can tell.
-		r.impose(trial, r.inFlight)
-		r.startProbe(r.inFlight, r.inFlight/r.capacity)
+		e.newer.add(w)
+		r.judge(e, w)
 	}
 }
 
-// pilingUp reports whether calls queue inside the route: they and their latency
-// keep growing, and each has taken as long as the calls ahead of it needed. Where
-// a route is only slow, the calls that end first are much quicker than that.
-func (r *Rule) pilingUp(w *window) bool {
-	e := &r.episode
-	return r.inFlight > e.number+6+2*math.Sqrt(e.number) &&
-		w.latency() > 1.05*e.latency &&
-		e.since.served()*e.since.sum > 0.7*e.since.found &&
-		(r.base.settled || w.fastest > r.base.latency || w.latency() > 4*r.base.latency)
+// judge sets a limit if the episode, whose last window is w, shows saturation.
+func (r *Rule) judge(e *episode, w *window) {
+	flat, rise := e.flat(r.inFlight, r.base.latency), w.latency()-e.first.latency()
+	if r.inFlight < e.number+4+1.5*math.Sqrt(e.number) || rise < 0.05*e.first.latency() {
+		return
+	}
+	// In a queue every call is late. On a route that is only slow, some still hurry through.
+	queued := w.fastest > r.base.latency && w.fastest-e.first.fastest > rise/2
+	surge := r.base.surged(e.all.started, e.all.length) && r.inFlight > 2*r.pace.rate()*r.base.latency
+	switch {
+	case surge && queued && (flat || e.all.served() < 1.2*e.before), surge && flat && r.base.settled:
+		r.jump(e.all.served())
+		r.hasty = true
+	case flat && w.latency() > 2*r.base.latency && r.inFlight > 1.4*e.number:
+		// A dependency that keeps getting slower looks the same. Only a probe can tell.
+		latency := r.inFlight / e.older.served()
+		r.impose(trial, r.inFlight)
+		r.probeLatency = latency
+		if queued && r.group.rested(r.now) { // else the route is held until its latency has caught up
+			r.startProbe(r.inFlight, latency)
+		}
+	}
+}
+
+// flat reports, at the end of a stretch, whether more calls in flight brought no
+// more throughput.
+func (e *episode) flat(inFlight, latency float64) bool {
+	if e.newer.count < 8 || e.newer.length < latency || inFlight < 1.25*e.olderNumber {
+		return false
+	}
+	flat := e.older.count >= 8 && e.newer.served() < 1.15*e.older.served()
+	e.older, e.newer, e.olderNumber = e.newer, window{}, inFlight
+	return flat
+}
+
+// collapsed reports whether calls pile up until they time out.
+func (r *Rule) collapsed(w *window) bool {
+	return w.failing() && r.inFlight > 8+2*r.base.inFlight() &&
+		r.inFlight < 2*w.started/w.length*w.timeLost/w.timeouts // or else more patient calls are under way
 }
 
 // CheckStall stops a route from growing if calls pile up and none has ended for

@@ -50,14 +50,17 @@ const (
 type Rule struct {
 	group    *Group
 	now      float64
+	started  float64
 	inFlight float64
+	classes  uint8 // those of the last window
 	progress float64 // when a call last ended, or the route was last idle
 	window   window
 	base     baseline
+	pace     pace
 
 	state   state
-	episode episode // while free
-	control         // while not
+	detector // while free
+	control  // while not
 }
 
 // New returns the rule of a route that may share a bottleneck with the others
@@ -72,8 +75,8 @@ func (r *Rule) Limit(now time.Duration) int {
 	return int(math.Ceil(r.inForce(now.Seconds())))
 }
 
-// OnTrial reports whether the limit rests on a suspicion, so that no call should
-// be refused for it.
+// OnTrial reports whether the limit rests on a suspicion, so that a call should
+// be refused for it only if it can wait no longer.
 func (r *Rule) OnTrial() bool { return r.state == trial }
 
 // Latency returns the mean latency when nothing queues, and one that few calls
@@ -81,32 +84,44 @@ func (r *Rule) OnTrial() bool { return r.state == trial }
 func (r *Rule) Latency() (mean, least time.Duration) {
 	if r.state == trial { // the route may really be this slow now
 		mean = time.Duration(r.probeLatency * float64(time.Second))
-		return mean, mean + mean/4
+		return mean, mean/2
 	}
 	seconds := r.base.latency * float64(time.Second)
-	return time.Duration(seconds), time.Duration(seconds * max(1-r.base.spread, 0.1))
+	least = time.Duration(seconds * max(1-r.base.spread, 0.1))
+	if r.state == limited && !r.favoured {
+		least = time.Duration(float64(least) * r.headroom())
+	}
+	return time.Duration(seconds), least
 }
 
 // Held notes that the limit made a call wait.
 func (r *Rule) Held(now time.Duration) {
 	r.window.held = true
-	r.lastHeld = now.Seconds()
+	r.advance(now)
+	r.lastHeld = r.now
+	r.starved()
 }
 
-// Start notes the start of a call, and returns how many it found in flight.
-func (r *Rule) Start(now time.Duration, class int) (found int) {
+// Start notes the start of a call.
+func (r *Rule) Start(now time.Duration, class int) {
 	r.advance(now)
+	if r.started == 0 {
+		r.window = window{}
+	}
 	if r.inFlight == 0 {
 		r.progress = r.now
 	}
+	r.started++
 	r.inFlight++
 	r.window.started++
 	r.window.classes |= 1 << class
-	return int(r.inFlight)
+	if r.state == free {
+		r.watchStarts()
+	}
 }
 
-// End notes the end of a call for which Start returned found.
-func (r *Rule) End(now, latency time.Duration, found int, outcome Outcome) {
+// End notes the end of a call.
+func (r *Rule) End(now, latency time.Duration, outcome Outcome) {
 	r.advance(now)
 	r.inFlight--
 	took := max(latency.Seconds(), 1e-6)
@@ -117,13 +132,14 @@ func (r *Rule) End(now, latency time.Duration, found int, outcome Outcome) {
 	case outcome == TimedOut && took > longPoll:
 	default:
 		r.progress = r.now
-		r.window.sample(took, float64(found), outcome == TimedOut)
+		r.window.sample(took, outcome == TimedOut)
 	}
 
 	if r.state != free {
 		r.steer()
-	} else if w := &r.window; w.count >= 8 && w.length >= max(0.004, r.base.latency/8) || w.count >= 3 && w.length >= 0.15 {
-		r.watch(w)
+	} else if w := &r.window; r.base.comparable(w) {
+		r.classes = w.classes
+		r.watchEnds(w)
 		r.window = window{}
 	}
 }

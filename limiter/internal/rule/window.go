@@ -10,7 +10,6 @@ type window struct {
 
 	// The calls that ended with a latency worth knowing, timeouts included.
 	count, sum, squares float64
-	found               float64 // the sum of the calls in flight that each found
 	fastest             float64
 	slowestServed       float64
 	timeouts, timeLost  float64
@@ -19,8 +18,8 @@ type window struct {
 	classes uint8 // a bit for each class that started a call
 }
 
-func (w *window) sample(latency, found float64, timedOut bool) {
-	one := window{count: 1, sum: latency, squares: latency * latency, found: found, fastest: latency}
+func (w *window) sample(latency float64, timedOut bool) {
+	one := window{count: 1, sum: latency, squares: latency * latency, fastest: latency}
 	if timedOut {
 		one.timeouts, one.timeLost = 1, latency
 	} else {
@@ -42,7 +41,6 @@ func (w *window) add(o *window) {
 	w.count += o.count
 	w.sum += o.sum
 	w.squares += o.squares
-	w.found += o.found
 	w.timeouts += o.timeouts
 	w.timeLost += o.timeLost
 }
@@ -65,7 +63,7 @@ func (w *window) served() float64 { return (w.count - w.timeouts) / w.length }
 // a short window when calls end in clumps.
 func (w *window) throughput() float64 { return w.inFlight() / w.latency() }
 
-// failing reports whether most calls timed out, and more patient ones did no better.
+// failing reports whether many calls timed out, and more patient ones did no better.
 func (w *window) failing() bool {
-	return 2*w.timeouts > w.count && w.slowestServed < 1.2*w.timeLost/w.timeouts
+	return 3*w.timeouts > w.count && w.slowestServed < 1.2*w.timeLost/w.timeouts
 }

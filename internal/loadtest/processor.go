@@ -1,0 +1,87 @@
+package loadtest
+
+import (
+	"context"
+	"time"
+)
+
+// overhead is what a call costs a server before its handler runs.
+const overhead = 25 * time.Microsecond
+
+// A Processor stands in for the cores under Go's scheduler, since no work takes
+// any virtual time. Goroutines get a core in order of arrival, and keep it until
+// they block.
+type Processor chan struct{}
+
+// A Thread is the context of a call on a [Processor]. Code that asks for Done is
+// taken to be about to block, and code that asks for Err to be running again.
+// Only the call's own goroutine may use it.
+type Thread struct {
+	context.Context //nolint:containedctx // It is the context.
+
+	processor Processor
+	running   bool
+}
+
+type threadKey struct{}
+
+// Start waits for a core. The caller must stop the thread.
+func (p Processor) Start(ctx context.Context) *Thread {
+	t := &Thread{Context: ctx, processor: p}
+	t.run()
+	time.Sleep(overhead)
+	return t
+}
+
+func (t *Thread) run() {
+	if !t.running {
+		t.processor <- struct{}{}
+		t.running = true
+	}
+}
+
+// Stop gives up the core.
+func (t *Thread) Stop() {
+	if t.running {
+		<-t.processor
+		t.running = false
+	}
+}
+
+// Done gives up the core.
+func (t *Thread) Done() <-chan struct{} {
+	t.Stop()
+	return t.Context.Done()
+}
+
+// Err waits for a core.
+func (t *Thread) Err() error {
+	t.run()
+	return t.Context.Err()
+}
+
+// Value lets work find the thread under any context derived from it.
+func (t *Thread) Value(key any) any {
+	if key == (threadKey{}) {
+		return t
+	}
+	return t.Context.Value(key)
+}
+
+// Compute keeps a core busy for d, does the work in between without one, and so
+// on: Compute(a, io, b) is two stretches of a and b around io.
+func Compute(before time.Duration, between Work, after time.Duration) Work {
+	return func(ctx context.Context) error {
+		t := ctx.Value(threadKey{}).(*Thread) //nolint:forcetypeassert // Anything else is a fault in the test.
+		t.run()
+		time.Sleep(before)
+		if between == nil {
+			return nil
+		}
+		t.Stop()
+		err := between(ctx)
+		t.run()
+		time.Sleep(after)
+		return err
+	}
+}

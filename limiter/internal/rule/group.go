@@ -1,0 +1,68 @@
+package rule
+
+import "sync"
+
+// A Group is the routes of one server. Since they may share a bottleneck, all
+// those under a limit cut it together for a probe: one that cut alone would see
+// the queue of the others, and take it for its baseline. The zero Group is ready,
+// and is safe for concurrent use.
+type Group struct {
+	mu                    sync.Mutex
+	probeUntil, restUntil float64
+	limitedUntil          [9]float64 // by class; the last is for none
+
+	troubled                   *Rule
+	troubledUntil, sharedUntil float64
+}
+
+// lately is how long, in seconds, the group remembers a route's trouble.
+const lately = 1
+
+func (g *Group) passed(until *float64, now float64) bool {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	return now >= *until
+}
+
+func (g *Group) probing(now float64) bool { return !g.passed(&g.probeUntil, now) }
+func (g *Group) rested(now float64) bool  { return g.passed(&g.restUntil, now) }
+
+// alone reports whether at most one route has been in trouble lately.
+func (g *Group) alone(now float64) bool { return g.passed(&g.sharedUntil, now) }
+
+// probe holds the cut until the given time. The route that probes keeps putting
+// that off, so the cut ends by itself if its calls stop.
+func (g *Group) probe(until float64) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	g.probeUntil = max(g.probeUntil, until)
+}
+
+func (g *Group) rest(now, length float64) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	g.probeUntil, g.restUntil = now, now+length
+}
+
+// trouble notes that r is slow or limited.
+func (g *Group) trouble(r *Rule, now float64) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if g.troubled != r && now < g.troubledUntil {
+		g.sharedUntil = now + lately
+	}
+	g.troubled, g.troubledUntil = r, now+lately
+}
+
+// limits notes that r holds back class, and reports whether a lower class is held
+// back too.
+func (g *Group) limits(r *Rule, class int, now float64) (lower bool) {
+	g.trouble(r, now)
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	g.limitedUntil[class] = now + lately
+	for _, until := range g.limitedUntil[:class%8] {
+		lower = lower || now < until
+	}
+	return lower
+}
