@@ -121,18 +121,24 @@ function showLink(tone, text) {
   document.body.classList.toggle("stale", tone === "bad");
 }
 
+// fetchSnapshot fills in the empty lists that the JSON leaves out.
+async function fetchSnapshot() {
+  // Built from the origin, as fetch refuses an address with a password in it.
+  const response = await fetch(`${location.origin}${location.pathname}?format=json`, { signal: AbortSignal.timeout(10e3) });
+  const { time, sides, events = [] } = await response.json();
+  const empty = { limits: [], methods: [], streams: [], ejected: [], unmatched: [], config: [] };
+  return { time, events, sides: sides.map((side) => ({ ...empty, ...side })) };
+}
+
 async function refresh() {
   let snapshot;
   try {
-    // Built from the origin, as fetch refuses an address with a password in it.
-    const response = await fetch(`${location.origin}${location.pathname}?format=json`, { signal: AbortSignal.timeout(10e3) });
-    snapshot = await response.json();
+    snapshot = await fetchSnapshot();
   } catch {
     return showLink("bad", shown ? `No answer since ${clock(shown.time)}` : "No answer");
   }
   if (paused) return;
-  const empty = { limits: [], methods: [], streams: [], ejected: [], unmatched: [], config: [] };
-  shown = { events: [], ...snapshot, sides: snapshot.sides.map((side) => ({ ...empty, ...side })) };
+  shown = snapshot;
   for (const side of shown.sides) record(side, Date.parse(shown.time));
   showLink("faint", `Live · ${clock(shown.time)}`);
   draw();
