@@ -22,8 +22,9 @@ func clientSide(client *interceptor.Client) side {
 		m := &snap.Methods[i]
 		s.Methods[i] = method{
 			Target: m.Target, Method: m.Method,
-			Served: m.Served, Failed: m.Failed, Refused: total(m.Refused), WouldRefuse: total(m.WouldRefuse), Degraded: m.Degraded,
-			PeakInFlight: m.Bulkhead.Peak, LatencyMs: milliseconds(m.Latency.P50),
+			Served: m.Served, Failed: m.Failed, Refused: total(m.Refused), Degraded: m.Degraded,
+			WouldRefuse: total(m.WouldRefuse), WouldDegrade: m.WouldDegrade, WouldTimeOut: m.WouldTimeOut,
+			PeakInFlight: m.Bulkhead.Peak, LatencyMs: milliseconds(m.Latency.P50), P99Ms: milliseconds(m.Latency.P99),
 		}
 		if m.BreakerMode != interceptor.Off {
 			s.Methods[i].setBreaker(m, snap.Time)

@@ -51,9 +51,12 @@ type method struct {
 	Refused      uint64  `json:"refused,omitzero"`
 	WouldRefuse  uint64  `json:"wouldRefuse,omitzero"`
 	Degraded     uint64  `json:"degraded,omitzero"`
+	WouldDegrade uint64  `json:"wouldDegrade,omitzero"`
+	WouldTimeOut uint64  `json:"wouldTimeOut,omitzero"`
 	PeakInFlight int     `json:"peakInFlight,omitzero"`
 	Limit        int     `json:"limit,omitzero"`
 	LatencyMs    float64 `json:"latencyMs,omitzero"`
+	P99Ms        float64 `json:"p99Ms,omitzero"`
 }
 
 // A stream sums the streams of one method.

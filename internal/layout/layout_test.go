@@ -15,12 +15,20 @@ const self = "github.com/spillway/spillway"
 
 func TestPackagesCompileInOnlyTheModulesTheyNeed(t *testing.T) {
 	grpc := modulesOf(t, "google.golang.org/grpc")
+	kit := slices.Concat(grpc, []string{"github.com/grpc-ecosystem/go-grpc-middleware/v2"})
 	allowed := map[string][]string{
-		"interceptor": slices.Concat(grpc, []string{"github.com/grpc-ecosystem/go-grpc-middleware/v2"}),
+		"breaker":               nil,
+		"limiter":               nil,
+		"limiter/backpressure":  nil,
+		"fallback":              {"google.golang.org/protobuf"},
+		"breaker/balancer":      grpc,
+		"interceptor":           kit,
+		"interceptor/flow":      kit,
+		"interceptor/dashboard": kit,
 	}
 	for pkg, modules := range allowed {
 		t.Run(pkg, func(t *testing.T) {
-			assert.Subset(t, append(modules, self), modulesOf(t, self+"/"+pkg))
+			assert.Subset(t, slices.Concat(modules, []string{self}), modulesOf(t, self+"/"+pkg))
 		})
 	}
 }

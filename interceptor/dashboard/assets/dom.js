@@ -45,5 +45,6 @@ const clock = (time) => new Date(time).toLocaleTimeString("en-GB");
 function duration(ms) {
   if (ms >= 120e3) return `${count(ms / 60e3)} min`;
   if (ms >= 1e3) return `${+(ms / 1e3).toPrecision(3)} s`;
-  return `${+ms.toPrecision(2)} ms`;
+  if (ms < 1) return `${count(ms * 1e3)} µs`;
+  return `${+ms.toPrecision(ms < 100 ? 2 : 3)} ms`;
 }

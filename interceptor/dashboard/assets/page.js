@@ -41,7 +41,7 @@ function record(side, time) {
   if (!before || time <= before.time) return;
 
   const limits = side.limits.toSorted(fullestFirst).slice(0, limitsKept);
-  const sample = { time, limits, streams: side.streams.length, backlog: sum(side.streams, (stream) => stream.backlog) };
+  const sample = { time, limits, backlog: sum(side.streams, (stream) => stream.backlog) };
   for (const counter of counters) {
     const added = ([key, method]) => Math.max(0, (method[counter] ?? 0) - (before.methods.get(key)?.[counter] ?? 0));
     sample[counter] = (1e3 * sum([...methods], added)) / (time - before.time);
@@ -74,7 +74,7 @@ function plots(side, { samples, cursor }) {
       { name: "queued", tone: "wary", of: ofLimit("queued") },
       { name: "limit", tone: "faint", of: ofLimit("limit"), limit: true, dashed: true },
     ], cursor),
-    seen("streams") && plot("Stream backlog", "", samples, [line("messages", "backlog", "other")], cursor),
+    seen("backlog") && plot("Stream backlog", "", samples, [line("messages", "backlog", "other")], cursor),
   ];
 }
 

@@ -1,6 +1,17 @@
 // Plots of samples over time.
 
 const shortestSpan = 30e3;
+const longestStep = 5e3;
+
+// runsOf splits samples where the page was not looking, so that no line is drawn there.
+function runsOf(samples) {
+  const runs = [];
+  samples.forEach((sample, i) => {
+    if (i === 0 || sample.time - samples[i - 1].time > longestStep) runs.push([]);
+    runs.at(-1).push(sample);
+  });
+  return runs;
+}
 
 // ceiling returns a round number, at least n, whose half is whole.
 function ceiling(n) {
@@ -25,11 +36,13 @@ function plot(title, subtitle, samples, lines, cursor) {
   const y = (value) => 100 - (100 * value) / top;
 
   const paths = lines.filter((line, i) => i === 0 || peak(line) > 0).map((line) => {
-    const drawn = (sample) => sample && !(line.limit && !near(line.of(sample)));
-    const d = samples.map((sample, i) => !drawn(sample) ? "" :
-      `${drawn(samples[i - 1]) ? "L" : "M"}${x(sample).toFixed(2)} ${y(line.of(sample) ?? 0).toFixed(2)}`).join("");
+    const runs = runsOf(samples.filter((sample) => !line.limit || near(line.of(sample))));
+    // "h0" makes a dot of a lone sample.
+    const trace = (run) => `M${run.map((sample) => `${x(sample).toFixed(2)} ${y(line.of(sample) ?? 0).toFixed(2)}`).join("L")}h0`;
+    const d = runs.map(trace).join("");
     if (line.dashed) return h(`path.dashed.${line.tone}`, { d });
-    return [d && h(`path.area.${line.tone}`, { d: `${d}V100H${x(samples[0])}Z` }), h(`path.${line.tone}`, { d })];
+    const area = runs.map((run) => `${trace(run)}V100H${x(run[0]).toFixed(2)}Z`).join("");
+    return [h(`path.area.${line.tone}`, { d: area }), h(`path.${line.tone}`, { d })];
   });
 
   const pointed = cursor !== undefined && samples.find((sample) => x(sample) >= 100 * cursor);

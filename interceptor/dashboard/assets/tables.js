@@ -17,6 +17,9 @@ const numbers = (name, key, tone, format = count) => ({
   tone: (row) => (row[key] ? tone : "faint"),
 });
 
+const latency = numbers("Latency", "latencyMs", "", duration);
+const latencyColumn = { ...latency, cell: (row) => [latency.cell(row), row.p99Ms && h("small", `p99 ${duration(row.p99Ms)}`)] };
+
 const methodColumn = (name) => ({ name, cell: (row) => [named(row.method), row.target && h("small", row.target)] });
 
 const breakerColumn = (now) => ({
@@ -51,8 +54,10 @@ function methodColumns(side, now) {
     numbers(side.name === "Client" ? "Refused" : "Shed", "refused", "wary"),
     used(numbers("Would refuse", "wouldRefuse", "other")),
     used(numbers("Degraded", "degraded", "calm")),
-    used(numbers("Peak in flight", "peakInFlight")),
-    used(numbers("Latency", "latencyMs", "", duration)),
+    used(numbers("Would degrade", "wouldDegrade", "other")),
+    used(numbers("Would time out", "wouldTimeOut", "other")),
+    used(numbers("Peak", "peakInFlight")),
+    used(latencyColumn),
   ].filter(Boolean);
 }
 

@@ -93,7 +93,9 @@ func Brief(d time.Duration) string {
 		return fmt.Sprintf("%.1fs", d.Seconds())
 	case d >= 10*time.Millisecond:
 		return fmt.Sprintf("%dms", d.Milliseconds())
-	default:
+	case d >= time.Millisecond:
 		return fmt.Sprintf("%.1fms", d.Seconds()*1000)
+	default:
+		return fmt.Sprintf("%.2fms", d.Seconds()*1000)
 	}
 }
