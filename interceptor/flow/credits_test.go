@@ -78,8 +78,8 @@ func TestPlainRecvGrantsThePrefetch(t *testing.T) {
 		stream, _ := r.connect(d, producer.run)
 		_, err := stream.Recv()
 		require.NoError(t, err)
-		assert.Equal(t, 16, producer.settled())
-		want := interceptor.StreamStats{Open: 1, Credited: 1, Demand: 15}
+		assert.Equal(t, 1+16, producer.settled())
+		want := interceptor.StreamStats{Open: 1, Credited: 1, Demand: 16}
 		if d.kind.StreamName == chat.StreamName {
 			want.Demand += 16 // granted for the other direction
 		}

@@ -20,6 +20,9 @@ type Sender[T any] interface {
 // conflated stream yields what is latest at that moment. It cancels messages
 // when it returns, and leaves the call open.
 //
+// The end of a buffered stream needs no demand. One without a buffer is asked for
+// its end, as for a message, when the peer wants another.
+//
 // It returns nil after the last message, and otherwise the error of messages or
 // of the call. On a client, [io.EOF] means that the server has ended the call;
 // receiving tells its status.
@@ -33,7 +36,7 @@ func Send[T any](stream Sender[T], messages *backpressure.Stream[*T]) error {
 	defer context.AfterFunc(ctx, messages.Cancel)()
 	for {
 		if call != nil {
-			if err := call.AwaitDemand(); err != nil {
+			if err := call.AwaitDemand(messages.Ended()); err != nil {
 				return err
 			}
 		}
@@ -63,7 +66,7 @@ func Send[T any](stream Sender[T], messages *backpressure.Stream[*T]) error {
 // only by blocking the next Send, so one message at most is produced too early.
 func AwaitDemand[T any](stream Sender[T]) error {
 	if call := demand.Of(stream); call != nil {
-		return call.AwaitDemand()
+		return call.AwaitDemand(nil)
 	}
 	return nil
 }

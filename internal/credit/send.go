@@ -15,6 +15,13 @@ const (
 	prefixBytes = 5
 )
 
+// HasCredit reports whether this end knows that it may send a message.
+func (l *Link) HasCredit() bool {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.sent < l.limit
+}
+
 // awaitCreditLocked blocks until a message may be sent.
 func (l *Link) awaitCreditLocked() error {
 	for {

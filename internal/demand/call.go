@@ -97,13 +97,25 @@ func (c *Call) noteStall() {
 	}
 }
 
-// AwaitDemand blocks until the peer has granted credit, if credits are in force.
-func (c *Call) AwaitDemand() error {
+// AwaitDemand blocks until the peer has granted credit, if credits are in force,
+// or until needless is closed.
+func (c *Call) AwaitDemand(needless <-chan struct{}) error {
 	if c.sender == nil {
 		return nil
 	}
 	c.stall.enter()
-	return c.stall.leave(c.sender.AwaitCredit())
+	if needless == nil || c.Link.HasCredit() {
+		return c.stall.leave(c.sender.AwaitCredit())
+	}
+	// The wait may be a read from the wire, which nothing but the call's end interrupts.
+	credited := make(chan error, 1)
+	go func() { credited <- c.sender.AwaitCredit() }()
+	select {
+	case err := <-credited:
+		return c.stall.leave(err)
+	case <-needless:
+		return c.stall.leave(nil)
+	}
 }
 
 // Release is called when a consumer has done with the incoming messages. It

@@ -17,14 +17,17 @@ const (
 	Overhead = 64
 
 	minHorizon = 100 * time.Millisecond
+	// farRoundTrip is from where each lap of growth is a delay that users notice.
+	farRoundTrip = 5 * time.Millisecond
 )
 
 // Window is the number of messages to keep asked for, sized to what the
 // consumer takes within a horizon of 100 ms or four round trips.
 //
 // A lap is the time in which one window is consumed. While the window is what
-// limits the stream, a lap takes about one round trip, so the window doubles.
-// A slow consumer, or a slow producer, makes laps long and keeps it small.
+// limits the stream, a lap takes about one round trip, so the window doubles,
+// or quadruples if the producer is far away. A slow consumer, or a slow
+// producer, makes laps long and keeps it small.
 //
 // The zero Window is ready. It is not safe for concurrent use.
 type Window struct {
@@ -53,13 +56,13 @@ func (w *Window) Weigh(bytes int) {
 }
 
 // Limit returns how many messages to have asked for in all, given how many
-// were consumed and asked for so far. It moves in steps of an eighth of the
-// window, and never to more than the window beyond consumed.
+// were consumed and asked for so far. It is never more than the window beyond
+// consumed, and once the window has grown it moves in steps of an eighth.
 func (w *Window) Limit(consumed, asked int64) int64 {
 	if consumed >= w.lapEnd {
 		w.lap(consumed)
 	}
-	if limit := consumed + w.capped; limit-asked >= max(w.capped/8, min(w.capped, 4)) {
+	if limit := consumed + w.capped; limit > asked && (w.capped <= Initial || limit-asked >= w.capped/8) {
 		return limit
 	}
 	return asked
@@ -71,6 +74,8 @@ func (w *Window) lap(consumed int64) {
 	switch took := now.Sub(w.lapStart); {
 	case w.lapStart.IsZero():
 		w.resize(Initial)
+	case took < 2*w.RoundTrip && w.RoundTrip >= farRoundTrip:
+		w.resize(4 * w.capped)
 	case took < horizon:
 		w.resize(2 * w.capped)
 	case took > 4*horizon:

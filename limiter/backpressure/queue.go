@@ -25,6 +25,7 @@ type queue[T any] struct {
 	// refill returns the demand, in all, after an entry was taken. It is nil if
 	// the demand is unbounded or the consumer states it.
 	refill func(taken entry[T]) int64
+	ended  <-chan struct{} // drained, for good
 
 	mu          sync.Mutex
 	room, ready sync.Cond // the producer waits for room, the consumer for ready
@@ -32,8 +33,9 @@ type queue[T any] struct {
 	asked       int64 // in all; the consumer gets no more
 	arrived     int64
 	taken       int64
-	waiting     bool  // the consumer is in take
-	err         error // follows the held values
+	waiting     bool          // the consumer is in take
+	err         error         // follows the held values
+	drained     chan struct{} // closed, and then set to nil, once err is next
 	dropped     uint64
 	stalled     bool
 	supersede   context.CancelFunc // called when a value arrives
@@ -44,13 +46,16 @@ type queue[T any] struct {
 // newQueue returns a queue with unbounded demand. If cfg is bad, the queue has
 // already failed with the error that says so.
 func newQueue[T any](c *chain, cfg Config, size func(T) int, key func(T) string) *queue[T] {
-	q := &queue[T]{chain: c, size: size, key: key, asked: unbounded}
+	q := &queue[T]{chain: c, size: size, key: key, asked: unbounded, drained: make(chan struct{})}
 	q.room.L, q.ready.L = &q.mu, &q.mu
 	if key != nil {
 		q.held.index = map[string]uint64{}
 	}
-	if q.cfg, q.err = cfg.complete(size != nil); q.err != nil {
-		c.halt(q.err)
+	q.ended = q.drained
+	var err error
+	if q.cfg, err = cfg.complete(size != nil); err != nil {
+		q.close(err)
+		c.halt(err)
 	}
 	c.add(q)
 	return q
@@ -159,7 +164,15 @@ func (q *queue[T]) close(err error) {
 	if q.err == nil {
 		q.err = err
 	}
+	q.noteDrainedLocked()
 	q.ready.Signal()
+}
+
+func (q *queue[T]) noteDrainedLocked() {
+	if q.err != nil && q.held.len() == 0 && q.drained != nil {
+		close(q.drained)
+		q.drained = nil
+	}
 }
 
 // take blocks until there is a value that was asked for, or the end. supersede,
@@ -178,6 +191,7 @@ func (q *queue[T]) take(supersede context.CancelFunc) (T, error) {
 	}
 	e := q.held.popOldest()
 	q.taken++
+	q.noteDrainedLocked()
 	q.waiting, q.supersede = false, supersede
 	if q.stallTimer != nil {
 		q.progress = time.Now()
@@ -242,6 +256,7 @@ func (q *queue[T]) discard(err error) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	q.held, q.err = ring[T]{}, err
+	q.noteDrainedLocked()
 	if q.stallTimer != nil {
 		q.stallTimer.Stop()
 	}

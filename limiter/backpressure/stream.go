@@ -14,7 +14,8 @@ type Stream[T any] struct {
 	src   Source[T]
 	size  func(T) int // nil if sizes are unknown
 	chain *chain
-	err   error // what ended the stream; the consumer's own
+	ended <-chan struct{} // nil unless a queue feeds the stream
+	err   error           // what ended the stream; the consumer's own
 }
 
 // WithSize tells s how many bytes a value holds, so that buffers and the
@@ -81,6 +82,10 @@ func (s *Stream[T]) All() iter.Seq2[T, error] {
 	}
 }
 
+// Ended returns a channel that is closed once only the end is left to read. It
+// is nil for a stream without a buffer, which finds its end only by being read.
+func (s *Stream[T]) Ended() <-chan struct{} { return s.ended }
+
 // Cancel stops the producer and frees what was buffered. It does not wait for
 // the producer, and does nothing the second time.
 func (s *Stream[T]) Cancel() { s.chain.cancel() }
@@ -103,5 +108,5 @@ func isEnd(err error) bool {
 // from returns the stream that reads q, the next stage of s's chain.
 func (s *Stream[T]) from(q *queue[T]) *Stream[T] {
 	next := func(context.Context) (T, error) { return q.take(nil) }
-	return &Stream[T]{src: Source[T]{Next: next, Prefetches: true}, size: s.size, chain: s.chain}
+	return &Stream[T]{src: Source[T]{Next: next, Prefetches: true}, size: s.size, chain: s.chain, ended: q.ended}
 }

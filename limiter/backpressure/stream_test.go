@@ -32,8 +32,8 @@ func aheadAfter(t *testing.T, n, size int, pause time.Duration) (asked, produced
 func TestPrefetch(t *testing.T) {
 	t.Run("starts small", bubble(func(t *testing.T) {
 		asked, produced := aheadAfter(t, 1, 10, 0)
-		assert.Equal(t, 15, asked)
-		assert.Equal(t, 15, produced)
+		assert.Equal(t, 16, asked)
+		assert.Equal(t, 16, produced)
 	}))
 	t.Run("grows with a fast consumer, by no more than it has consumed", bubble(func(t *testing.T) {
 		asked, _ := aheadAfter(t, 5000, 10, 0)
