@@ -72,18 +72,6 @@ type clientMethod struct {
 	wouldTimeOut            atomic.Uint64
 }
 
-// valid returns what a constructor made of a config that is known to be good.
-func valid[T any](v T, err error) T {
-	validated(err)
-	return v
-}
-
-func validated(err error) {
-	if err != nil {
-		panic("spillway: a policy refused a config that it had passed: " + err.Error())
-	}
-}
-
 func (c *Client) newMethod(target, name string) *clientMethod {
 	m := &clientMethod{
 		client:    c,
@@ -176,26 +164,6 @@ func (m *clientMethod) Pinned() bool {
 func (m *clientMethod) event(e Event, mode Mode) {
 	e.Target, e.Method, e.Shadow = m.target.name, m.name, mode != Enforce
 	m.client.event(e)
-}
-
-// spellQuiet is how long a policy must refuse nothing for its spell to be over.
-const spellQuiet = 5 * time.Second
-
-// A spell turns a policy's refusals into two events: one at the first, and one
-// when they have stopped.
-type spell struct {
-	last atomic.Int64 // the Instant of the latest refusal, or zero between spells
-}
-
-func (s *spell) lasts() bool { return s.last.Load() != 0 }
-
-// begins notes a refusal, and reports whether it is the first of a spell.
-func (s *spell) begins(now breaker.Instant) bool { return s.last.Swap(int64(now)) == 0 }
-
-// ends reports, once for each spell, that it is over.
-func (s *spell) ends(now breaker.Instant) bool {
-	last := s.last.Load()
-	return last != 0 && now.Sub(breaker.Instant(last)) >= spellQuiet && s.last.CompareAndSwap(last, 0)
 }
 
 func (m *clientMethod) endSpells(now breaker.Instant, s *clientSettings) {
