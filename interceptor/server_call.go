@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"math/rand/v2"
 	"time"
 
 	"google.golang.org/grpc"
@@ -19,8 +18,6 @@ import (
 )
 
 const (
-	// A shed's pushback is drawn from this range, so that retries do not come back together.
-	minPushback, maxPushback = 50 * time.Millisecond, 150 * time.Millisecond
 	// notableWait is the shortest wait that is reported.
 	notableWait = time.Millisecond
 	// deadlineSkew is how much sooner than the server a caller may see its deadline pass.
@@ -124,31 +121,15 @@ func (c *serverCall) admit(call limiter.Call) (limiter.Permit, error) {
 		switch {
 		case err == nil:
 			return permit, nil
+		case errors.Is(err, limiter.ErrOverShare):
+			return permit, c.refuse(overShare)
 		case errors.Is(err, limiter.ErrShed):
-			return permit, c.refuse(err)
+			return permit, c.refuse(overloaded)
 		default:
 			c.method.ended[outcome.Neutral].Add(1)
 			return permit, status.FromContextError(err).Err()
 		}
 	}
-}
-
-// refuse marks the call as shed, and returns its error. It sets no header, which
-// would stop the caller's retry policy from working.
-func (c *serverCall) refuse(cause error) error {
-	r := &Rejection{Reason: Shed, Method: c.method.name, RetryAfter: minPushback + rand.N(maxPushback-minPushback).Truncate(time.Millisecond), cause: cause} //nolint:gosec // It is jitter.
-	marker := wire.Shed
-	if errors.Is(cause, limiter.ErrOverShare) {
-		r.Reason, marker = TenantShed, wire.Tenant
-	}
-	c.mark(marker, r.RetryAfter)
-	c.noteShed(r.Reason)
-	return r
-}
-
-func (c *serverCall) mark(marker wire.Refusal, pushback time.Duration) {
-	// This fails only if the call is over, and then nobody is left to tell.
-	_ = grpc.SetTrailer(c.Context, marker.Trailer(pushback))
 }
 
 func (c *serverCall) noteShed(reason Reason) {
@@ -190,7 +171,7 @@ func (c *serverCall) finish(err error) handlerEnd {
 	// A handler may keep a refusal's code and put the rest in its own words.
 	code := status.Code(err)
 	if isRejection(err) || c.request.Refused() && (code == codes.Unavailable || code == codes.ResourceExhausted) {
-		c.mark(wire.Downstream, 0)
+		c.mark(wire.Downstream.Trailer(0))
 		return handlerEnd{outcome.Refused, limiter.Ignored}
 	}
 	return handlerEnd{outcome.Of(code, wire.None), limiter.Failed}

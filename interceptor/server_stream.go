@@ -1,7 +1,6 @@
 package interceptor
 
 import (
-	"fmt"
 	"time"
 
 	"google.golang.org/grpc"
@@ -13,8 +12,6 @@ import (
 // shortStream is how long a stream counts as a request. One that lives longer
 // hands its permit back, and is no sample of latency.
 const shortStream = 2 * time.Second
-
-var errTooManyStreams = fmt.Errorf("%w: too many open streams", limiter.ErrShed)
 
 func (s *Server) guardStream(srv any, stream grpc.ServerStream, info *grpc.StreamServerInfo, handler grpc.StreamHandler) error {
 	if wire.IsHealthCheck(info.FullMethod) {
@@ -33,7 +30,7 @@ func (s *Server) guardStream(srv any, stream grpc.ServerStream, info *grpc.Strea
 		case c.settings.Mode == Shadow:
 			c.noteShed(Shed)
 		default:
-			return c.refuse(errTooManyStreams)
+			return c.refuse(tooManyStreams)
 		}
 	}
 	permit, err := c.admit(call)

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"math"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -27,13 +28,15 @@ var (
 // It is safe for concurrent use, and needs no closing: it runs goroutines only
 // while calls wait for the processor.
 type Shedder struct {
-	epoch   time.Time
-	maxWait atomic.Int64
-	budget  queue.Budget
-	group   rule.Group
-	total   slots
-	bounded atomic.Bool // total has a limit
-	gate    gate
+	epoch    time.Time
+	maxWait  atomic.Int64
+	budget   queue.Budget
+	group    rule.Group
+	total    slots
+	bounded  atomic.Bool // total has a limit
+	gate     gate
+	runQueue runQueue
+	tickets  sync.Pool
 }
 
 // NewShedder returns a shedder, or an error that names every bad field.

@@ -3,7 +3,6 @@ package limiter
 import (
 	"context"
 	"runtime"
-	"runtime/metrics"
 	"sync/atomic"
 	"time"
 
@@ -13,13 +12,9 @@ import (
 const (
 	// gateWait is the wait for the processor at which calls start to use the gate.
 	gateWait = 5 * time.Millisecond
-	// gateRunnable is the same for calls whose wait is unknown, in runnable
-	// goroutines for each processor, read at most once in gateSample.
-	gateRunnable = 3
-	gateSample   = time.Millisecond
 
 	// quantum is how long a lane starts calls before it lets the scheduler catch up.
-	quantum    = 2 * time.Millisecond
+	quantum    = 4 * time.Millisecond
 	maxQuantum = 100 * time.Millisecond
 	// A yield that returns within idleYield found nothing else to run. One that
 	// takes sliceYield met a goroutine that runs until it is preempted.
@@ -38,37 +33,17 @@ type gate struct {
 	waitingRoom
 	lanes atomic.Int32 // changed under mu
 	procs int
-
-	nextSample atomic.Int64
-	sample     [2]metrics.Sample // under mu
-}
-
-func (g *gate) init(s *Shedder) {
-	g.waitingRoom.init(s)
-	g.sample[0].Name = "/sched/goroutines/runnable:goroutines"
-	g.sample[1].Name = "/sched/gomaxprocs:threads"
 }
 
 // open reports whether a call that has waited so long may pass without queueing.
 func (g *gate) open(now, waited time.Duration) bool {
-	if !g.idle() {
-		return false
+	if waited == 0 {
+		return g.idle() && !g.shedder.runQueue.crowded(now)
 	}
-	if waited > 0 {
-		return waited < gateWait
-	}
-	next := g.nextSample.Load()
-	return int64(now) < next || !g.nextSample.CompareAndSwap(next, int64(now+gateSample)) || !g.crowded()
+	return g.idle() && waited < gateWait
 }
 
 func (g *gate) idle() bool { return g.lanes.Load() == 0 }
-
-func (g *gate) crowded() bool {
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	metrics.Read(g.sample[:])
-	return g.sample[0].Value.Uint64() >= gateRunnable*g.sample[1].Value.Uint64()
-}
 
 func (g *gate) waiting() int {
 	g.mu.Lock()

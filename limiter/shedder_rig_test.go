@@ -13,9 +13,9 @@ import (
 )
 
 const (
-	us  = time.Microsecond
+	us   = time.Microsecond
 	msec = time.Millisecond
-	sec = time.Second
+	sec  = time.Second
 )
 
 // A simServer runs handlers on simulated cores, behind a shedder or bare.

@@ -102,7 +102,9 @@ func (r *Route) Admit(ctx context.Context, call Call) (Permit, error) {
 		r.held-- // the user's code runs next, and may panic
 	}
 	r.mu.Unlock()
-	return r.wait(ctx, call, s.newTicket(ctx, call, mean, least), bounded)
+	t := s.newTicket(ctx, call, mean, least)
+	defer s.recycle(t)
+	return r.wait(ctx, call, t, bounded)
 }
 
 // wait takes the route's slot, the server's, and last of all the processor,
@@ -150,7 +152,7 @@ func (r *Route) Observe(call Call) (p Permit, wouldShed bool) {
 	s := r.shedder
 	now, bounded := s.now(), s.bounded.Load() && !call.Stream
 	overTotal := bounded && !s.total.force()
-	crowded := call.Waited >= shadowWait && s.gate.crowded()
+	crowded := call.Waited >= shadowWait && s.runQueue.crowded(now)
 
 	r.mu.Lock()
 	defer r.mu.Unlock()
@@ -197,6 +199,9 @@ func (r *Route) end(p *Permit, outcome Outcome) {
 		r.stats.Latency = cmp.Or(r.stats.Latency, took)
 		r.stats.Latency += (took - r.stats.Latency) / 32
 		r.credit = min(r.credit+1, r.limit)
+	}
+	if r.rule.Late(took) && r.shedder.runQueue.crowded(now) {
+		r.rule.Crowded()
 	}
 	r.rule.End(now, took, rule.Outcome(outcome))
 	r.relimitLocked(now)

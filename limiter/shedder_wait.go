@@ -17,6 +17,7 @@ const leastWait = time.Millisecond
 // A ticket is a call that has to wait, at one place or at several in turn.
 type ticket struct {
 	queue.Waiter
+	timer  *time.Timer
 	since  time.Duration
 	giveUp time.Duration // when it can wait no longer
 }
@@ -24,7 +25,11 @@ type ticket struct {
 // newTicket calls into the user's code, so the caller holds no lock. mean and
 // least are the route's latency.
 func (s *Shedder) newTicket(ctx context.Context, call Call, mean, least time.Duration) *ticket {
-	t := &ticket{Waiter: queue.Waiter{Class: call.class(), Rank: call.Rank, Verdict: make(chan queue.Verdict, 1)}}
+	t, ok := s.tickets.Get().(*ticket)
+	if !ok {
+		t = &ticket{Waiter: queue.Waiter{Verdict: make(chan queue.Verdict, 1)}, timer: time.NewTimer(0)}
+	}
+	t.Class, t.Rank = call.class(), call.Rank
 	if t.Rank == 0 {
 		t.Rank = uint8(request.NewRank())
 	}
@@ -42,6 +47,11 @@ func (s *Shedder) newTicket(ctx context.Context, call Call, mean, least time.Dur
 	return t
 }
 
+func (s *Shedder) recycle(t *ticket) {
+	t.Waiter = queue.Waiter{Verdict: t.Verdict}
+	s.tickets.Put(t)
+}
+
 func (c Call) class() int { return int(c.Priority.orNormal() - Low) }
 
 // A waitingRoom is a queue with its lock.
@@ -56,12 +66,12 @@ func (r *waitingRoom) init(s *Shedder) { r.shedder, r.queue = s, queue.New(&s.bu
 // await blocks until t, which was pushed, gets its verdict. A nil error is a
 // grant, even if ctx has ended meanwhile.
 func (r *waitingRoom) await(ctx context.Context, t *ticket) error {
-	timer := time.NewTimer(t.giveUp - r.shedder.now())
-	defer timer.Stop()
+	t.timer.Reset(t.giveUp - r.shedder.now())
+	defer t.timer.Stop()
 	select {
 	case verdict := <-t.Verdict:
 		return verdictError(verdict)
-	case <-timer.C:
+	case <-t.timer.C:
 		r.mu.Lock()
 		r.queue.Expire(&t.Waiter, r.shedder.now())
 		r.mu.Unlock()

@@ -21,8 +21,8 @@ const (
 type trend struct {
 	start           time.Duration // of the tick
 	startSize       int
-	arrivals, lost  int // in the tick
-	growing, excess int // ticks in a row that grew, and the calls lost in them
+	arrivals, lost  int  // in the tick
+	growing, excess int  // ticks in a row that grew, and the calls lost in them
 	expired         bool // in the tick, the call at the front ran out of time
 	expiring        int  // ticks in which one did
 	until           time.Duration
@@ -33,7 +33,9 @@ func (t *trend) overloaded(now time.Duration) bool { return now < t.until }
 func (t *trend) overload(now time.Duration) { t.until = max(t.until, now+overloadHold) }
 
 // rising reports whether a line of this size is growing by more than chance.
-func (t *trend) rising(size int) bool { return size >= standingSize && (t.growing > 0 || t.startSize == 0) }
+func (t *trend) rising(size int) bool {
+	return size >= standingSize && (t.growing > 0 || t.startSize == 0)
+}
 
 // restart forgets the growth of a line that has emptied.
 func (t *trend) restart(now time.Duration) {

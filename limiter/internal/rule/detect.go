@@ -1,13 +1,17 @@
 package rule
 
-import "math"
+import (
+	"math"
+	"time"
+)
 
 // A detector holds the evidence on a route with no limit.
 type detector struct {
 	history history
 	// Since too many calls have been overdue: how many were at first, and the calls started by then.
 	overdue, overdueFrom float64
-	episode episode
+	episode              episode
+	crowded              float64 // how long calls have been late for want of the processor
 }
 
 // An episode is a run of windows slower than the baseline.
@@ -60,7 +64,9 @@ func (r *Rule) watchEnds(w *window) {
 	case r.collapsed(w):
 		r.backOff()
 	case !r.base.inflated(w):
-		*e = episode{}
+		*e, r.crowded = episode{}, 0
+	case r.crowdedOut(w):
+		r.jump(w.served())
 	case e.all.count == 0 || r.inFlight < e.number:
 		*e = episode{all: *w, first: *w, number: r.inFlight, before: before, older: *w, olderNumber: r.inFlight}
 	default:
@@ -105,6 +111,25 @@ func (e *episode) flat(inFlight, latency float64) bool {
 	e.older, e.newer, e.olderNumber = e.newer, window{}, inFlight
 	return flat
 }
+
+// crowdedOut reports whether calls have been late for a while because they wait
+// for the processor after they have started, say once a query has returned. Such
+// calls come and go in waves, so that those in flight do not grow steadily.
+func (r *Rule) crowdedOut(w *window) bool {
+	if r.crowded += w.length; 4*w.crowded < 3*w.count || r.inFlight < 8 {
+		r.crowded = 0
+	}
+	return r.crowded >= 0.02 && w.latency() > 2*r.base.latency
+}
+
+// Late reports whether the rule wants to know, of a call that took so long,
+// whether the processor is crowded.
+func (r *Rule) Late(latency time.Duration) bool {
+	return r.state == free && latency.Seconds() > 1.5*r.base.latency+0.005
+}
+
+// Crowded notes that the late call about to end has left many waiting for the processor.
+func (r *Rule) Crowded() { r.window.crowded++ }
 
 // collapsed reports whether calls pile up until they time out.
 func (r *Rule) collapsed(w *window) bool {

@@ -52,13 +52,13 @@ type Rule struct {
 	now      float64
 	started  float64
 	inFlight float64
-	classes  uint8 // those of the last window
+	classes  uint8   // those of the last window
 	progress float64 // when a call last ended, or the route was last idle
 	window   window
 	base     baseline
 	pace     pace
 
-	state   state
+	state    state
 	detector // while free
 	control  // while not
 }
@@ -84,7 +84,7 @@ func (r *Rule) OnTrial() bool { return r.state == trial }
 func (r *Rule) Latency() (mean, least time.Duration) {
 	if r.state == trial { // the route may really be this slow now
 		mean = time.Duration(r.probeLatency * float64(time.Second))
-		return mean, mean/2
+		return mean, mean / 2
 	}
 	seconds := r.base.latency * float64(time.Second)
 	least = time.Duration(seconds * max(1-r.base.spread, 0.1))

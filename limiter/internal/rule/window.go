@@ -14,6 +14,8 @@ type window struct {
 	slowestServed       float64
 	timeouts, timeLost  float64
 
+	crowded float64 // late calls that ended while others waited for the processor
+
 	held    bool  // the limit made a call wait
 	classes uint8 // a bit for each class that started a call
 }
@@ -43,6 +45,7 @@ func (w *window) add(o *window) {
 	w.squares += o.squares
 	w.timeouts += o.timeouts
 	w.timeLost += o.timeLost
+	w.crowded += o.crowded
 }
 
 func (w *window) latency() float64  { return w.sum / w.count }

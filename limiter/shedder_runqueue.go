@@ -1,0 +1,36 @@
+package limiter
+
+import (
+	"runtime/metrics"
+	"sync"
+	"sync/atomic"
+	"time"
+)
+
+const (
+	// crowd is how many goroutines must wait for each processor to count as many.
+	crowd = 3
+	// sampleEvery spaces the readings, each of which takes the scheduler's lock.
+	sampleEvery = time.Millisecond
+)
+
+// A runQueue watches Go's scheduler. The zero value is ready.
+type runQueue struct {
+	next atomic.Int64
+	last atomic.Bool
+
+	mu      sync.Mutex
+	samples [2]metrics.Sample
+}
+
+// crowded reports whether many goroutines are ready to run and not running.
+func (q *runQueue) crowded(now time.Duration) bool {
+	if int64(now) >= q.next.Load() && q.mu.TryLock() {
+		defer q.mu.Unlock()
+		q.next.Store(int64(now + sampleEvery))
+		q.samples[0].Name, q.samples[1].Name = "/sched/goroutines/runnable:goroutines", "/sched/gomaxprocs:threads"
+		metrics.Read(q.samples[:])
+		q.last.Store(q.samples[0].Value.Uint64() >= crowd*q.samples[1].Value.Uint64())
+	}
+	return q.last.Load()
+}
