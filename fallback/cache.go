@@ -5,6 +5,7 @@ import (
 	"container/list"
 	"context"
 	"fmt"
+	"hash/maphash"
 	"strings"
 	"sync"
 	"time"
@@ -20,6 +21,8 @@ const (
 
 	// entryOverhead is about what an entry costs beyond its key and messages.
 	entryOverhead = 256
+
+	forgottenSlots = 1024
 )
 
 // CacheConfig configures a cache of last good replies to requests of type Req.
@@ -56,6 +59,7 @@ func NewCache[Req proto.Message](cfg CacheConfig[Req]) (*Fallback, error) {
 	c := &cache{
 		maxAge:   cmp.Or(cfg.MaxAge, defaultMaxAge),
 		maxBytes: cmp.Or(cfg.MaxBytes, defaultMaxBytes),
+		seed:     maphash.MakeSeed(),
 		entries:  make(map[cacheKey]*list.Element),
 		key: func(ctx context.Context, req proto.Message) string {
 			if typed, ok := req.(Req); ok {
@@ -69,15 +73,12 @@ func NewCache[Req proto.Message](cfg CacheConfig[Req]) (*Fallback, error) {
 
 type cacheKey struct{ scope, key string }
 
-// An entry is a reply, or the note that one was forgotten. Either outranks the
-// reply to any call that began before asOf: without the note, a slow success
-// could bring back what a later PermissionDenied had removed.
+// An entry is a reply. It outranks the reply to any call that began before its own.
 type entry struct {
-	key       cacheKey
-	replies   replies
-	forgotten bool
-	asOf      time.Time
-	stored    time.Time
+	key     cacheKey
+	replies replies
+	began   time.Time
+	stored  time.Time
 }
 
 func (e *entry) bytes() int {
@@ -88,11 +89,16 @@ type cache struct {
 	key      func(context.Context, proto.Message) string
 	maxAge   time.Duration
 	maxBytes int
+	seed     maphash.Seed
 
 	mu      sync.Mutex
 	entries map[cacheKey]*list.Element
 	order   list.List // of *entry, the next to go last
 	size    Stats
+	// forgotten holds when a key was last forgotten, or a slow success could bring
+	// back what a later PermissionDenied had removed. Keys share slots, so no flood
+	// can wipe one; the price is that a reply is now and then not kept.
+	forgotten [forgottenSlots]time.Time
 }
 
 func (c *cache) load(key cacheKey) (_ replies, age time.Duration, ok bool) {
@@ -104,25 +110,19 @@ func (c *cache) load(key cacheKey) (_ replies, age time.Duration, ok bool) {
 	}
 	e := place.Value.(*entry)
 	age = time.Since(e.stored)
-	return e.replies, age, !e.forgotten && age < c.maxAge
+	return e.replies, age, age < c.maxAge
 }
 
 func (c *cache) store(key cacheKey, r replies, began time.Time) {
-	c.put(&entry{key: key, replies: r, asOf: began, stored: time.Now()})
-}
-
-func (c *cache) forget(key cacheKey) {
-	now := time.Now()
-	c.put(&entry{key: key, forgotten: true, asOf: now, stored: now})
-}
-
-func (c *cache) put(e *entry) {
-	e.key.key = strings.Clone(e.key.key) // it may be a slice of a large request
+	key.key = strings.Clone(key.key) // it may be a slice of a large request
+	e := &entry{key: key, replies: r, began: began, stored: time.Now()}
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	old := c.entries[e.key]
-	if old != nil {
-		if e.asOf.Before(old.Value.(*entry).asOf) {
+	if began.Before(*c.forgottenAt(key)) {
+		return
+	}
+	if old := c.entries[key]; old != nil {
+		if began.Before(old.Value.(*entry).began) {
 			return
 		}
 		c.removeLocked(old)
@@ -130,14 +130,23 @@ func (c *cache) put(e *entry) {
 	if e.bytes() > c.maxBytes {
 		return
 	}
-	if e.forgotten && old == nil {
-		// A flood of NotFound must not push out good replies.
-		c.entries[e.key] = c.order.PushBack(e)
-	} else {
-		c.entries[e.key] = c.order.PushFront(e)
-	}
-	c.countLocked(e, +1)
+	c.entries[key] = c.order.PushFront(e)
+	c.size.Entries++
+	c.size.Bytes += e.bytes()
 	c.trimLocked(e.stored)
+}
+
+func (c *cache) forget(key cacheKey) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	*c.forgottenAt(key) = time.Now()
+	if old := c.entries[key]; old != nil {
+		c.removeLocked(old)
+	}
+}
+
+func (c *cache) forgottenAt(key cacheKey) *time.Time {
+	return &c.forgotten[maphash.Comparable(c.seed, key)%forgottenSlots]
 }
 
 func (c *cache) trimLocked(now time.Time) {
@@ -152,14 +161,8 @@ func (c *cache) trimLocked(now time.Time) {
 func (c *cache) removeLocked(place *list.Element) {
 	e := c.order.Remove(place).(*entry)
 	delete(c.entries, e.key)
-	c.countLocked(e, -1)
-}
-
-func (c *cache) countLocked(e *entry, sign int) {
-	c.size.Bytes += sign * e.bytes()
-	if !e.forgotten {
-		c.size.Entries += sign
-	}
+	c.size.Entries--
+	c.size.Bytes -= e.bytes()
 }
 
 func (c *cache) stats() Stats {

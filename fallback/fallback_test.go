@@ -217,3 +217,28 @@ func TestBadFallbacksAreErrors(t *testing.T) {
 		assert.ErrorContains(t, err, want)
 	}
 }
+
+func TestAFullCacheStillRemembersWhatWasRevoked(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		f := newCache(t, fallback.CacheConfig[*text]{MaxBytes: 4 << 10})
+		slow := begin(f, "ada")
+		time.Sleep(time.Millisecond)
+		begin(f, "ada").Forget()
+		for i := range 100 {
+			keep(begin(f, strconv.Itoa(i)), "a")
+		}
+		keep(slow, "revoked")
+		assert.Equal(t, "none", ask(t, begin(f, "ada")))
+	})
+}
+
+func TestForgettingDoesNotKeepOldRepliesInMemory(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		f := newCache(t, fallback.CacheConfig[*text]{MaxAge: time.Minute})
+		keep(begin(f, "ada"), "a")
+		time.Sleep(59 * time.Second)
+		begin(f, "bob").Forget()
+		time.Sleep(time.Second)
+		assert.Zero(t, f.Stats())
+	})
+}
