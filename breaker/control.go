@@ -88,10 +88,16 @@ func (b *Breaker) Reset() {
 	b.moveLocked(Closed, "reset")
 }
 
-// Pinned reports whether forgetting the breaker would let through calls that it
-// refuses, or undo an override. A [Registry] keeps such a breaker.
+// halfOpenPinned is how long after it opened a half-open breaker stays pinned.
+// That of a target which is gone for good is never probed, and would otherwise
+// hold its place in a registry for ever.
+const halfOpenPinned = time.Hour
+
+// Pinned reports whether the breaker is forced, is open, or is half-open and
+// opened within the last hour. A [Registry] keeps such a breaker.
 func (b *Breaker) Pinned() bool {
-	b.lock()
+	now := b.lock()
 	defer b.unlock()
-	return b.forced || b.gate.Load().state != Closed
+	state := b.gate.Load().state
+	return b.forced || state == Open || state == HalfOpen && now.Sub(b.openedAt) < halfOpenPinned
 }

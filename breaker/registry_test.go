@@ -87,6 +87,18 @@ func TestRegistryEvictsOnlyIdleClosedBreakers(t *testing.T) {
 	})
 }
 
+func TestRegistryLetsGoOfTargetsThatDiedLongAgo(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := newRegistry(t, 1)
+		(&rig{Breaker: r.Get("gone", "m").Breaker, t: t}).trip()
+		for range 61 {
+			time.Sleep(time.Minute)
+			r.Get("new", "m")
+		}
+		assert.Equal(t, "new m", r.Get("new", "m").key)
+	})
+}
+
 func TestRegistryRefusesANegativeLimit(t *testing.T) {
 	_, err := breaker.NewRegistry(-1, func(_, _ string) *breaker.Breaker { return nil })
 	assert.EqualError(t, err, "breaker: the registry's limit is -1, want 0 or more")
