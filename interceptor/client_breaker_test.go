@@ -88,8 +88,9 @@ func TestClientIdleLongPollsDoNotTrip(t *testing.T) {
 	poll := func(ctx context.Context, r *clientRig, idle time.Duration) {
 		r.play(takes(idle, succeeds))
 		r.startCalls(ctx, 30)
-		time.Sleep(idle + time.Second)
-		assert.Zero(r.t, r.method(unaryName).Breaker.Failures)
+		time.Sleep(idle - time.Millisecond)
+		assert.Zero(r.t, r.method(unaryName).Breaker.Failures) // a breaker finds overdue calls only when it is read
+		time.Sleep(time.Second)
 	}
 	t.Run("learned", func(t *testing.T) {
 		withClient(t, interceptor.ClientConfig{}, func(t *testing.T, r *clientRig) {
@@ -99,6 +100,40 @@ func TestClientIdleLongPollsDoNotTrip(t *testing.T) {
 			poll(t.Context(), r, 50*time.Second)
 		})
 	})
+	t.Run("quick at first", func(t *testing.T) {
+		withClient(t, interceptor.ClientConfig{}, func(t *testing.T, r *clientRig) {
+			for range 100 { // each poller is sent the current state, and then waits for a change
+				r.play(succeeds)
+				require.NoError(t, r.calls(1))
+				r.play(takes(55*time.Second, succeeds))
+				r.startCalls(t.Context(), 1)
+			}
+			time.Sleep(30 * time.Second)
+			assert.Zero(t, r.method(unaryName).Breaker.Failures)
+		})
+	})
+	t.Run("after busy hours", func(t *testing.T) {
+		withClient(t, interceptor.ClientConfig{}, func(t *testing.T, r *clientRig) {
+			poll(t.Context(), r, 50*time.Second)
+			poll(t.Context(), r, 50*time.Second)
+			r.play(succeeds)
+			for range 12 * 60 {
+				time.Sleep(time.Minute)
+				require.NoError(t, r.calls(1))
+			}
+			poll(t.Context(), r, 90*time.Second)
+		})
+	})
+	t.Run("among quick calls", func(t *testing.T) {
+		withClient(t, interceptor.ClientConfig{}, func(t *testing.T, r *clientRig) {
+			require.NoError(t, r.calls(100))
+			r.play(takes(4*time.Second, succeeds))
+			r.startCalls(t.Context(), 1) // too soon after the last call to be sampled
+			r.play(succeeds)
+			require.NoError(t, r.calls(100))
+			poll(t.Context(), r, 7*time.Second)
+		})
+	})
 	t.Run("with a deadline", func(t *testing.T) {
 		withClient(t, interceptor.ClientConfig{}, func(_ *testing.T, r *clientRig) { poll(r.within(2*time.Hour), r, time.Hour) })
 	})
@@ -106,6 +141,23 @@ func TestClientIdleLongPollsDoNotTrip(t *testing.T) {
 		withClient(t, byDefault(interceptor.ClientPolicy{HangAfter: breaker.Never}), func(t *testing.T, r *clientRig) {
 			poll(t.Context(), r, time.Hour)
 		})
+	})
+}
+
+func TestClientOneStallDoesNotPassForALongPoll(t *testing.T) {
+	withClient(t, interceptor.ClientConfig{}, func(t *testing.T, r *clientRig) {
+		r.play(takes(50*time.Second, succeeds))
+		r.startCalls(t.Context(), 30)
+		time.Sleep(time.Minute)
+		r.play(succeeds)
+		require.NoError(t, r.calls(200))
+		time.Sleep(time.Hour)
+		require.NoError(t, r.calls(1))
+
+		r.play(hangs)
+		r.startCalls(t.Context(), 30)
+		time.Sleep(6 * time.Second)
+		assert.Equal(t, breaker.Open, r.state(unaryName))
 	})
 }
 

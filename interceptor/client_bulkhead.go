@@ -109,11 +109,17 @@ func (c *clientCall) passBulkheads(ctx context.Context) error {
 	return nil
 }
 
-// wait queues for a permit. The wait is no part of the call's latency.
+// wait queues for a permit. The wait is not the server's time, so it is no part
+// of the call's latency, and the breaker is left for it and asked again after.
 func (c *clientCall) wait(ctx context.Context, in *compartment, s *seat, full error) (err error) {
+	queues := in.Stats().Queue > 0
+	askAgain := queues && c.breaker != breaker.Permit{}
+	if askAgain {
+		c.breaker.Done(breaker.Ignored)
+	}
 	s.permit, err = in.Acquire(ctx)
 	var waited time.Duration
-	if in.Stats().Queue > 0 {
+	if queues {
 		now := breaker.Now()
 		waited, c.start = now.Sub(c.start), now
 	}
@@ -126,6 +132,9 @@ func (c *clientCall) wait(ctx context.Context, in *compartment, s *seat, full er
 	if err != nil {
 		c.method.ignored.Add(1)
 		return status.FromContextError(err).Err()
+	}
+	if askAgain {
+		return c.passBreaker(ctx)
 	}
 	return nil
 }

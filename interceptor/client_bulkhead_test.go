@@ -11,6 +11,7 @@ import (
 	testpb "google.golang.org/grpc/interop/grpc_testing"
 	"google.golang.org/grpc/status"
 
+	"github.com/spillway/spillway/breaker"
 	"github.com/spillway/spillway/interceptor"
 	"github.com/spillway/spillway/internal/grpctest"
 	"github.com/spillway/spillway/limiter"
@@ -73,9 +74,37 @@ func TestClientBulkheadQueue(t *testing.T) {
 		require.NoError(t, r.call(t.Context()))
 
 		assert.EqualValues(t, 2, r.reached.Load())
-		assert.Equal(t, verdicts{served: 2, neutral: 2}, r.verdicts(unaryName))
+		assert.Equal(t, verdicts{served: 2, neutral: 3}, r.verdicts(unaryName), "each wait gives a permit of the breaker back")
 		assert.Equal(t, time.Second, r.method(unaryName).Latency.Max, "the wait is not the server's time")
 		require.Len(t, r.callEvents, 3)
 		assert.Equal(t, interceptor.CallEvent{Target: grpctest.Target, Method: unaryName, Waited: 800 * time.Millisecond}, r.callEvents[2])
+	})
+}
+
+func TestClientWaitingInABulkheadIsNeitherSlowNorHung(t *testing.T) {
+	for name, policy := range map[string]interceptor.ClientPolicy{
+		"slow": {Breaker: breaker.Config{SlowCall: time.Second}},
+		"hung": {HangAfter: time.Second},
+	} {
+		t.Run(name, func(t *testing.T) {
+			policy.Bulkhead = limiter.BulkheadConfig{Limit: 1, Queue: 100, MaxWait: time.Minute}
+			withClient(t, byDefault(policy), func(t *testing.T, r *clientRig) {
+				r.play(takes(100*time.Millisecond, succeeds))
+				r.startCalls(t.Context(), 100)
+				time.Sleep(5 * time.Second)
+				require.NoError(t, r.call(t.Context()))
+				assert.EqualValues(t, 101, r.method(unaryName).Breaker.Successes)
+			})
+		})
+	}
+}
+
+func TestClientQueuedCallsMeetABreakerThatOpenedMeanwhile(t *testing.T) {
+	cfg := byDefault(interceptor.ClientPolicy{Bulkhead: limiter.BulkheadConfig{Limit: 1, Queue: 100, MaxWait: time.Minute}})
+	withClient(t, cfg, func(t *testing.T, r *clientRig) {
+		r.play(takes(100*time.Millisecond, failsWith(codes.Unavailable)))
+		r.startCalls(t.Context(), 100)
+		time.Sleep(20 * time.Second)
+		assert.InDelta(t, 20, r.reached.Load(), 1, "a permit is released just before its call is judged")
 	})
 }

@@ -183,7 +183,7 @@ func (c *clientCall) hopeless(ctx context.Context) bool {
 }
 
 func (c *clientCall) refusedRemotely(ctx context.Context, reason Reason, pushback time.Duration) {
-	if reason == Shed && c.owesThrottle {
+	if reason == Shed && c.settings.ThrottleMode != Off {
 		c.owesThrottle = false
 		c.method.throttle.Shed(c.priority, pushback)
 	}
@@ -195,10 +195,10 @@ func (c *clientCall) refusedRemotely(ctx context.Context, reason Reason, pushbac
 func (c *clientCall) judge(result breaker.Outcome, cause string) {
 	switch m := c.method; result {
 	case breaker.Success:
-		m.served.Add(1)
+		served := m.served.Add(1)
 		c.request.ServedBy(m.target.id)
-		if c.timed {
-			m.latency.add(c.start)
+		if c.timed || c.kind == unaryCall && m.latency.outlasted(c.start) {
+			m.latency.add(c.start, c.timed, served, uint64(m.bulkheads[c.kind].stats().InFlight))
 		}
 	case breaker.Failure:
 		m.failed.Add(1)
@@ -211,14 +211,19 @@ func (c *clientCall) judge(result breaker.Outcome, cause string) {
 // settle ends the permits of the throttle and the breaker.
 func (c *clientCall) settle(result breaker.Outcome, cause string) {
 	c.judged = true
-	if c.owesThrottle {
-		c.owesThrottle = false
-		c.method.throttle.Accepted()
-	}
+	c.accepted()
 	if result == breaker.Failure {
 		c.breaker.Fail(cause)
 	} else {
 		c.breaker.Done(result)
+	}
+}
+
+// accepted tells the throttle, once, that the server has not shed the call.
+func (c *clientCall) accepted() {
+	if c.owesThrottle {
+		c.owesThrottle = false
+		c.method.throttle.Accepted()
 	}
 }
 

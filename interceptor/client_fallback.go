@@ -7,6 +7,7 @@ import (
 	"io"
 	"slices"
 	"strings"
+	"sync/atomic"
 
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
@@ -65,8 +66,13 @@ func checkFallback(bad *check.List, rule, name string, f *fallback.Fallback) {
 	}
 }
 
-// A fallbackCall is a call to a method that has a fallback.
+// A fallbackCall is a call to a method that has a fallback. As a call option it
+// is told the trailer of each attempt that fails: with [grpc.Trailer], attempts
+// that an interceptor makes at the same time would race.
 type fallbackCall struct {
+	grpc.EmptyCallOption
+	trailer atomic.Value // a metadata.MD
+
 	*fallback.Call // nil until begin
 	ctx            context.Context
 	method         *clientMethod
@@ -99,13 +105,13 @@ func (c *Client) fallbackUnary(ctx context.Context, method string, req, reply an
 		return invoker(ctx, method, req, reply, cc, opts...)
 	}
 	f.begin(asMessage(req))
-	var trailer metadata.MD
-	err := invoker(ctx, method, req, reply, cc, append(slices.Clip(opts), grpc.Trailer(&trailer))...)
+	err := invoker(ctx, method, req, reply, cc, append(slices.Clip(opts), f)...)
 	if err == nil {
 		f.Record(asMessage(reply))
 		f.Keep()
 		return nil
 	}
+	trailer, _ := f.trailer.Load().(metadata.MD)
 	answer, err := f.substitute(ending{err, trailer})
 	if err != nil {
 		return err
@@ -115,6 +121,15 @@ func (c *Client) fallbackUnary(ctx context.Context, method string, req, reply an
 	}
 	f.served(answer)
 	return nil
+}
+
+// tellFallback hands the trailer of an attempt that failed to the fallback among opts, if any.
+func tellFallback(opts []grpc.CallOption, trailer metadata.MD) {
+	for _, opt := range opts {
+		if f, ok := opt.(*fallbackCall); ok {
+			f.trailer.Store(trailer)
+		}
+	}
 }
 
 // substitute returns the answer for a call that failed, or else its error.

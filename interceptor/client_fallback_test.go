@@ -192,3 +192,18 @@ func TestClientRefusedStreamStandsInForARealOne(t *testing.T) {
 		assert.EqualValues(t, 1, r.method(downloadName).WouldDegrade)
 	})
 }
+
+// The race detector is the judge of whether the attempts share memory.
+func TestClientFallbackAroundHedgedAttempts(t *testing.T) {
+	hedge := func(ctx context.Context, method string, req, _ any, cc *grpc.ClientConn, invoker grpc.UnaryInvoker, opts ...grpc.CallOption) error {
+		results := make(chan error, 4)
+		for range cap(results) {
+			go func() { results <- invoker(ctx, method, req, &testpb.SimpleResponse{}, cc, opts...) }()
+		}
+		return <-results
+	}
+	withClient(t, forMethod(unaryName, interceptor.ClientPolicy{Fallback: spareReply}), func(t *testing.T, r *clientRig) {
+		r.play(failsWith(codes.Internal))
+		assert.NoError(t, r.calls(4))
+	}, grpc.WithChainUnaryInterceptor(hedge))
+}

@@ -45,8 +45,15 @@ func (c *Client) guardStream(ctx context.Context, desc *grpc.StreamDesc, cc *grp
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	open, s.opened = true, breaker.Now()
+	if !s.ended && !s.call.method.throttle.Resting() {
+		s.acceptance = time.AfterFunc(acceptedAfter, s.accept)
+	}
 	return s, nil
 }
+
+// acceptedAfter is when the throttle takes a stream that has not been shed as
+// accepted. Waiting for its verdict would show the throttle nothing but sheds.
+const acceptedAfter = 250 * time.Millisecond
 
 // A guardedStream judges a stream and returns its permits, on the first of:
 // grpc's OnFinish, a failure to create it, and a last RecvMsg. No one of those
@@ -63,13 +70,13 @@ type guardedStream struct {
 
 	// call is used outside mu, since it runs listeners. The first to set decided
 	// judges it, and the one that sets ended releases it.
-	call    clientCall
-	mu      sync.Mutex
-	opened  breaker.Instant // zero until the stream exists
-	proof   *time.Timer
-	decided bool
-	ended   bool
-	ending  ending
+	call              clientCall
+	mu                sync.Mutex
+	opened            breaker.Instant // zero until the stream exists
+	proof, acceptance *time.Timer
+	decided           bool
+	ended             bool
+	ending            ending
 }
 
 func (s *guardedStream) Header() (metadata.MD, error) {
@@ -165,6 +172,14 @@ func (s *guardedStream) hear() {
 	}
 }
 
+func (s *guardedStream) accept() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if !s.decided && !s.ended {
+		s.call.accepted()
+	}
+}
+
 func (s *guardedStream) claimVerdict() bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -180,8 +195,10 @@ func (s *guardedStream) claimEnd(e ending) bool {
 		return false
 	}
 	s.ended, s.ending = true, e
-	if s.proof != nil {
-		s.proof.Stop()
+	for _, timer := range [...]*time.Timer{s.proof, s.acceptance} {
+		if timer != nil {
+			timer.Stop()
+		}
 	}
 	return true
 }
@@ -209,9 +226,11 @@ func (s *guardedStream) end(e ending) {
 		// Else callers that take a message and leave could never close the breaker.
 		s.call.succeed()
 	default:
-		// A restart cuts silent watches too. And grpc blames the deadline for a
-		// stream that nobody was reading, even one that the server had completed.
-		excused := code == codes.Unavailable && old || code == codes.DeadlineExceeded && s.blocked.Load() == 0
+		// A restart cuts silent watches too, as does a proxy, whose reset is Internal.
+		cut := code == codes.Unavailable || code == codes.Internal && len(e.trailer) == 0
+		// grpc blames the deadline for a stream that nobody was reading, even one
+		// that the server had completed.
+		excused := cut && old || code == codes.DeadlineExceeded && s.blocked.Load() == 0
 		s.call.fail(s.ctx, e, excused)
 	}
 }

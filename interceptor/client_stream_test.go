@@ -226,3 +226,24 @@ func TestClientKeepsBuiltInRetries(t *testing.T) {
 		assert.Equal(t, []string{"real"}, texts)
 	}, threeAttempts)
 }
+
+func TestClientSilentWatchResetByAProxyIsNeutral(t *testing.T) {
+	for age, want := range map[time.Duration]verdicts{time.Second: oneFailed, time.Minute: oneNeutral} {
+		withClient(t, interceptor.ClientConfig{}, func(t *testing.T, r *clientRig) {
+			var sent []grpc.CallOption
+			_, err := r.Stream()(t.Context(), &grpc.StreamDesc{ServerStreams: true}, r.conn, downloadName,
+				func(_ context.Context, _ *grpc.StreamDesc, _ *grpc.ClientConn, _ string, opts ...grpc.CallOption) (grpc.ClientStream, error) {
+					sent = opts
+					return struct{ grpc.ClientStream }{}, nil
+				})
+			require.NoError(t, err)
+			time.Sleep(age)
+			for _, opt := range sent {
+				if o, ok := opt.(grpc.OnFinishCallOption); ok {
+					o.OnFinish(status.Error(codes.Internal, "stream terminated by RST_STREAM with error code: NO_ERROR"))
+				}
+			}
+			assert.Equal(t, want, r.verdicts(downloadName))
+		})
+	}
+}

@@ -149,3 +149,21 @@ func TestClientNotesOnlyRefusalsThatTheHandlerSees(t *testing.T) {
 		})
 	}
 }
+
+// A watch has no verdict for seconds, or hours if it is silent, while a shed comes at once.
+func TestClientThrottleCountsOpenStreamsAsAccepted(t *testing.T) {
+	withClient(t, interceptor.ClientConfig{}, func(t *testing.T, r *clientRig) {
+		r.play(func(ctx context.Context, send func()) error {
+			if r.reached.Load()%10 == 0 {
+				return refuses(wire.Shed)(ctx, send)
+			}
+			return hangs(ctx, send)
+		})
+		const watches = 1000
+		for range watches {
+			time.Sleep(5 * time.Millisecond)
+			r.startWatches(t.Context(), 1)
+		}
+		assert.Less(t, r.method(downloadName).Throttle.Refused, uint64(watches/10))
+	})
+}

@@ -45,6 +45,7 @@ func (c *Client) guardUnary(ctx context.Context, method string, req, reply any, 
 		call.succeed()
 		return nil
 	}
+	tellFallback(opts, trailer)
 	e := ending{err, trailer}
 	call.fail(ctx, e, false)
 	return call.callerError(e)

@@ -16,8 +16,14 @@ import (
 // Event is a change of state. Each is logged once.
 type Event struct {
 	Time time.Time
-	// Policy is what changed: "breaker", "throttle", "balancer", "shedder",
-	// "flow" or "config".
+	// Policy is what changed. With the states of each:
+	//
+	//	breaker   closed, open, half-open
+	//	throttle  passing, throttling
+	//	bulkhead  passing, full
+	//	balancer  in service, ejected, gone
+	//	shedder   passing, shedding
+	//	flow      with credits, without credits
 	Policy string
 	// Target, Method and Endpoint say where, as far as they apply.
 	Target, Method, Endpoint string
@@ -56,8 +62,8 @@ type CallEvent struct {
 const OtherMethods = "other"
 
 // Listener hears what a [Client] or a [Server] does. Either function may be
-// nil. Both run on a call's goroutine with no lock held, so they may call back
-// into the kit, and should be quick.
+// nil. Both run with no lock held, so they may call back into the kit. They
+// mostly run on a call's goroutine, and should be quick.
 type Listener struct {
 	// OnEvent receives the changes of state, in order and one at a time.
 	OnEvent func(Event)
