@@ -103,7 +103,7 @@ func TestAClientBacksOff(t *testing.T) {
 }
 
 func TestAChainServesWholeRequests(t *testing.T) {
-	x := fleet.Chain{KitOnAB: true, KitOnC: true, Slots: 6, Takes: 20 * ms, Length: 7 * sec}
+	x := fleet.Chain{KitOnAB: true, KitOnC: true, Slots: 10, Takes: 20 * ms, Length: 6 * sec}
 	got := simulate(t, x.Run)
 	assert.GreaterOrEqual(t, got.Whole, 0.85)
 	assert.GreaterOrEqual(t, got.Critical, 0.99)

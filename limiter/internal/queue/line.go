@@ -1,6 +1,10 @@
 package queue
 
-import "time"
+import (
+	"time"
+
+	"github.com/spillway/spillway/internal/request"
+)
 
 const (
 	// overloadWait is how long a call waits in an overloaded class.
@@ -101,6 +105,11 @@ func (l *line) overdue(now time.Duration) *Waiter {
 			break
 		}
 		if 2*l.load(w.tenant) >= l.size {
+			// Refusing a request that is underway wastes the work done for it, so
+			// one that has not begun goes in its place.
+			if worst := w.tenant.byRank.first(); w.underway() && !worst.underway() {
+				return worst
+			}
 			return w
 		}
 		l.unjudged.remove(w.seq)
@@ -108,6 +117,8 @@ func (l *line) overdue(now time.Duration) *Waiter {
 	}
 	return nil
 }
+
+func (w *Waiter) underway() bool { return request.Rank(w.Rank)&request.Underway != 0 }
 
 // load is the size that the line would have if every tenant asked as much as t.
 func (l *line) load(t *tenant) int { return len(t.byAge) * len(l.tenants) }
