@@ -9,6 +9,7 @@ import (
 	"strings"
 )
 
+// Without max_fails=0, one call that times out takes its replica away for ten seconds.
 const nginxConfig = `
 daemon off;
 master_process off;
@@ -18,7 +19,7 @@ http {
 	access_log off;
 	client_body_temp_path tmp; proxy_temp_path tmp; fastcgi_temp_path tmp; uwsgi_temp_path tmp; scgi_temp_path tmp;
 	upstream replicas {
-		server %s;
+		server %s max_fails=0;
 		keepalive 256;
 	}
 	server {
@@ -42,7 +43,7 @@ func startNginx(ctx context.Context, replicas []string) (address string, stop fu
 	if err != nil {
 		return "", nil, err
 	}
-	config := fmt.Sprintf(nginxConfig, strings.Join(replicas, "; server "), address)
+	config := fmt.Sprintf(nginxConfig, strings.Join(replicas, " max_fails=0; server "), address)
 	cmd := exec.CommandContext(ctx, "nginx", "-p", dir, "-c", "nginx.conf", "-e", "error.log")
 	cmd.Stderr = os.Stderr
 	if err = os.WriteFile(filepath.Join(dir, "nginx.conf"), []byte(config), 0o600); err == nil {
