@@ -4,10 +4,12 @@ const rowsAtFirst = 12;
 const breakerTones = { closed: "good", "half-open": "wary", open: "bad" };
 const tripped = (method) => method.breaker && method.breaker !== "closed";
 
+const clipped = (text) => (text.length > 120 ? `${text.slice(0, 120)}…` : text);
+
 // named shows "/pkg.Service/Method" with the last part in bold.
 function named(method) {
   const cut = method.lastIndexOf("/") + 1;
-  return [method.slice(method.startsWith("/") ? 1 : 0, cut), h("b", method.slice(cut))];
+  return [clipped(method.slice(method.startsWith("/") ? 1 : 0, cut)), h("b", clipped(method.slice(cut)))];
 }
 
 // A column is { name, kind, cell(row) }, and may have tone(row).
@@ -104,7 +106,7 @@ function eventList(events) {
     h("div",
       h(`b.${event.policy === "breaker" && event.to === "half-open" ? "wary" : event.worse ? "bad" : "good"}`,
         `${event.policy} ${event.from ? `${event.from} → ` : ""}${event.to}${event.shadow ? " (shadow)" : ""}`),
-      [event.method?.replace(/^\//, ""), event.endpoint].filter(Boolean).join(" at "),
+      [clipped(event.method ?? "").replace(/^\//, ""), event.endpoint].filter(Boolean).join(" at "),
       h("small", [event.why, event.target].filter(Boolean).join(" · ")))));
 }
 
