@@ -85,17 +85,7 @@ func (c *compartment) stats() limiter.BulkheadStats {
 func (c *clientCall) passBulkheads(ctx context.Context) error {
 	own, shared := &c.method.bulkheads[c.kind], &c.method.target.bulkheads[c.kind]
 	if mode := c.settings.BulkheadMode; mode != Enforce {
-		ownRoom := own.watch(&c.ownSeat, mode == Shadow)
-		sharedRoom := shared.watch(&c.sharedSeat, ownRoom)
-		switch {
-		case mode == Off || sharedRoom:
-			return nil
-		case ownRoom:
-			c.ownSeat.stopPretending()
-			return c.bulkheadFull(ctx, shared, errTargetFull, 0)
-		default:
-			return c.bulkheadFull(ctx, own, errMethodFull, 0)
-		}
+		return c.watchBulkheads(ctx, own, shared, mode)
 	}
 	var ok bool
 	if c.ownSeat.permit, ok = own.TryAcquire(); !ok {
@@ -107,6 +97,20 @@ func (c *clientCall) passBulkheads(ctx context.Context) error {
 		return c.wait(ctx, shared, &c.sharedSeat, errTargetFull)
 	}
 	return nil
+}
+
+func (c *clientCall) watchBulkheads(ctx context.Context, own, shared *compartment, mode Mode) error {
+	ownRoom := own.watch(&c.ownSeat, mode == Shadow)
+	sharedRoom := shared.watch(&c.sharedSeat, ownRoom)
+	switch {
+	case mode == Off || sharedRoom:
+		return nil
+	case ownRoom:
+		c.ownSeat.stopPretending()
+		return c.bulkheadFull(ctx, shared, errTargetFull, 0)
+	default:
+		return c.bulkheadFull(ctx, own, errMethodFull, 0)
+	}
 }
 
 // wait queues for a permit. The wait is not the server's time, so it is no part

@@ -160,7 +160,19 @@ func (c *clientCall) callerError(e ending) error {
 }
 
 // succeed judges a call that the server answered well.
-func (c *clientCall) succeed() { c.judge(breaker.Success, "") }
+func (c *clientCall) succeed() {
+	m := c.method
+	served := m.served.Add(1)
+	c.request.ServedBy(m.target.id)
+	if c.timed || c.kind == unaryCall && m.latency.outlasted(c.start) {
+		m.latency.add(c.start, c.timed, served, uint64(m.bulkheads[c.kind].stats().InFlight))
+	}
+	c.judged = true
+	if c.owesThrottle {
+		m.throttle.Accepted()
+	}
+	c.breaker.Done(breaker.Success)
+}
 
 // fail judges a call that ended in an error. One that is excused would be a
 // failure by its status, but the server is not to blame.
@@ -195,11 +207,8 @@ func (c *clientCall) refusedRemotely(ctx context.Context, reason Reason, pushbac
 func (c *clientCall) judge(result breaker.Outcome, cause string) {
 	switch m := c.method; result {
 	case breaker.Success:
-		served := m.served.Add(1)
-		c.request.ServedBy(m.target.id)
-		if c.timed || c.kind == unaryCall && m.latency.outlasted(c.start) {
-			m.latency.add(c.start, c.timed, served, uint64(m.bulkheads[c.kind].stats().InFlight))
-		}
+		c.succeed()
+		return
 	case breaker.Failure:
 		m.failed.Add(1)
 	default:
@@ -240,9 +249,12 @@ func (c *clientCall) release() {
 // close ends the permits of a call that has not been judged: it was refused,
 // or if it was sent, it panicked.
 func (c *clientCall) close() {
-	if c.judged {
-		return
+	if !c.judged {
+		c.abandon()
 	}
+}
+
+func (c *clientCall) abandon() {
 	c.release()
 	if c.sent {
 		c.judge(breaker.Failure, "panic")
