@@ -182,7 +182,7 @@ func (c *clientCall) fail(ctx context.Context, e ending, excused bool) {
 		return
 	}
 	code, result := statusOf(e.err).Code(), e.outcome(c.settings)
-	if result == breaker.Failure && (excused || code == codes.DeadlineExceeded && c.hopeless(ctx)) {
+	if result == breaker.Failure && (excused || code == codes.DeadlineExceeded && (c.hopeless(ctx) || c.overloaded())) {
 		result = breaker.Ignored
 	}
 	c.judge(c.settings.classify(e.err, result), code.String())
@@ -194,7 +194,13 @@ func (c *clientCall) hopeless(ctx context.Context) bool {
 	return ok && time.Until(deadline) <= c.method.latency.needs()-breaker.Now().Sub(c.start)
 }
 
+// overloaded reports whether the server, or one behind it, is working and has too much to do.
+func (c *clientCall) overloaded() bool {
+	return c.method.overload.explainTimeout(c.method.served.Load())
+}
+
 func (c *clientCall) refusedRemotely(ctx context.Context, reason Reason, pushback time.Duration) {
+	c.method.overload.noteShed()
 	if reason == Shed && c.settings.ThrottleMode != Off {
 		c.owesThrottle = false
 		c.method.throttle.Shed(c.priority, pushback)

@@ -62,6 +62,7 @@ type clientMethod struct {
 	breaker   *breaker.Breaker
 	bulkheads [callKinds]compartment
 	latency   latencyTracker
+	overload  overloadSigns
 	streams   methodStreams
 
 	throttling, full spell
