@@ -3,11 +3,14 @@
 const shortestSpan = 30e3;
 const longestStep = 5e3;
 
-// runsOf splits samples where the page was not looking, so that no line is drawn there.
-function runsOf(samples) {
+// runsOf returns the stretches of samples that are to be drawn. It also breaks
+// them where the page was not looking.
+function runsOf(samples, drawn) {
   const runs = [];
   samples.forEach((sample, i) => {
-    if (i === 0 || sample.time - samples[i - 1].time > longestStep) runs.push([]);
+    if (!drawn(sample)) return;
+    const before = samples[i - 1];
+    if (!before || !drawn(before) || sample.time - before.time > longestStep) runs.push([]);
     runs.at(-1).push(sample);
   });
   return runs;
@@ -36,7 +39,7 @@ function plot(title, subtitle, samples, lines, cursor) {
   const y = (value) => 100 - (100 * value) / top;
 
   const paths = lines.filter((line, i) => i === 0 || peak(line) > 0).map((line) => {
-    const runs = runsOf(samples.filter((sample) => !line.limit || near(line.of(sample))));
+    const runs = runsOf(samples, (sample) => !line.limit || near(line.of(sample)));
     // "h0" makes a dot of a lone sample.
     const trace = (run) => `M${run.map((sample) => `${x(sample).toFixed(2)} ${y(line.of(sample) ?? 0).toFixed(2)}`).join("L")}h0`;
     const d = runs.map(trace).join("");

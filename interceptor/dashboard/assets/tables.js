@@ -41,7 +41,7 @@ const breakerColumn = (now) => ({
 const shedderColumn = {
   name: "Shedder", kind: "state",
   cell: (method) => h("div",
-    method.shedding ? pill("wary", "shedding") : pill("good", "admitting"),
+    method.shedding ? pill("wary", "shedding") : pill("good", "passing"),
     method.shadow && pill("other", "shadow"),
     method.limit && h("small", `limit ${count(method.limit)} in flight`)),
 };
@@ -105,7 +105,7 @@ function eventList(events) {
     h("time", { title: event.time }, clock(event.time)),
     h("div",
       h(`b.${event.policy === "breaker" && event.to === "half-open" ? "wary" : event.worse ? "bad" : "good"}`,
-        `${event.policy} ${event.from ? `${event.from} → ` : ""}${event.to}${event.shadow ? " (shadow)" : ""}`),
+        `${event.policy}: ${event.from ? `${event.from} → ` : ""}${event.to}${event.shadow ? " (shadow)" : ""}`),
       [clipped(event.method ?? "").replace(/^\//, ""), event.endpoint].filter(Boolean).join(" at "),
       h("small", [event.why, event.target].filter(Boolean).join(" · ")))));
 }

@@ -91,7 +91,7 @@ func TestThePageFollowsABreakerFromEmpty(t *testing.T) {
 	b.await("#summary", "1 breaker open")
 	b.await("#client tbody tr", `shop.Recommendations/Broken.*open.*3 Internal.*left\)–32`)
 	b.await("#server tbody tr:last-child", `shop.Catalog/Search.*7`)
-	b.await("#events", "breaker closed → open.*3 Internal")
+	b.await("#events", "breaker: closed → open.*3 Internal")
 	for _, line := range []string{".good", ".bad", ".wary"} {
 		assert.Equal(t, 1, b.count("#client figure:first-child path.area"+line), "the plot has the line %s", line)
 	}

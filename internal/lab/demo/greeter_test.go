@@ -84,7 +84,7 @@ func TestWebLoopsTheStoryOnThePage(t *testing.T) {
 	b.do(chromedp.Navigate("http://" + startGreeter(t, "-web", "127.0.0.1:0")))
 	b.await("#client .plots", "Stream backlog")
 	b.await("#config", "Timeout250ms")
-	b.await("#events", "^[0-9:]+breaker closed → open.*half-open → closed.*half-open → closed")
+	b.await("#events", "^[0-9:]+breaker: closed → open.*half-open → closed.*half-open → closed")
 	b.await("#client .legend", `refused [1-9].*degraded [1-9]`)
 	b.look("greeter")
 }
