@@ -87,6 +87,21 @@ func TestPlainRecvGrantsThePrefetch(t *testing.T) {
 	})
 }
 
+func TestRequestCanTakeOverFromThePrefetch(t *testing.T) {
+	inEachDirection(t, func(t *testing.T, d direction) {
+		producer := &flood{}
+		stream, _ := both(credits).start(t).connect(d, producer.run)
+		for range 300 {
+			_, err := stream.Recv()
+			require.NoError(t, err)
+		}
+		sub := flow.From(stream).Subscribe()
+		defer sub.Cancel()
+		sub.Request(1000)
+		assert.Equal(t, 1300, producer.settled())
+	})
+}
+
 func TestPrefetchBytesCapsTheCredit(t *testing.T) {
 	inEachDirection(t, func(t *testing.T, d direction) {
 		producer := &flood{size: 1000}

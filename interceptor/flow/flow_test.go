@@ -106,6 +106,17 @@ func TestStrategies(t *testing.T) {
 	}
 }
 
+func TestTheBacklogIsCountedUntilItIsTaken(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := both(local).start(t)
+		stream, _ := r.connect(directions[0], (&flood{size: 98, last: 20}).run)
+		messages := flow.From(stream).Buffer(backpressure.Config{})
+		assert.Equal(t, interceptor.StreamStats{Backlog: 20, BacklogBytes: 2000}, r.clientStats(), "after the call has ended")
+		messages.Cancel()
+		assert.Zero(t, r.clientStats())
+	})
+}
+
 func TestTheLastValueAndTheStatusSurviveCollectLatest(t *testing.T) {
 	atEachLevel(t, func(t *testing.T, s setup) {
 		synctest.Test(t, func(t *testing.T) {

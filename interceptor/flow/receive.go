@@ -2,6 +2,7 @@ package flow
 
 import (
 	"context"
+	"io"
 	"iter"
 	"sync"
 
@@ -22,7 +23,21 @@ type Receiver[T any] interface {
 // holds its status. Leaving the loop cancels a client's call; a handler ends its
 // call by returning.
 func Messages[T any](stream Receiver[T]) iter.Seq2[*T, error] {
-	return func(yield func(*T, error) bool) { From(stream).All()(yield) }
+	// This is From(stream).All(), less the layers that cost a tenth of the time
+	// of a small message.
+	return func(yield func(*T, error) bool) {
+		if call := demand.Of(stream); call != nil {
+			defer call.Release()
+		} else if client, ok := stream.(grpc.ClientStream); ok {
+			defer abortBare(client)
+		}
+		for {
+			m, err := stream.Recv()
+			if err == io.EOF || !yield(m, err) || err != nil { //nolint:errorlint // An error that wraps io.EOF is a failure.
+				return
+			}
+		}
+	}
 }
 
 // From returns a stream's messages as a [backpressure.Stream], whose methods
@@ -89,18 +104,17 @@ func fromBare[T any](stream Receiver[T], src backpressure.Source[*T]) *backpress
 			cancel(own.Err())
 		}
 	})
-	src.Cancel = func() {
-		if own.Err() == nil {
-			// Without the interceptor we hold no cancel function, but gRPC aborts a
-			// stream whose message cannot be encoded.
-			_ = client.SendMsg(abort{})
-		}
-	}
+	src.Cancel = func() { abortBare(client) }
 	return backpressure.New(ctx, src)
 }
 
-// abort is a message that no codec can encode.
-type abort struct{ Cancel chan struct{} }
+// abortBare ends a call for which no interceptor holds a cancel function. gRPC
+// aborts a stream whose message cannot be encoded.
+func abortBare(stream grpc.ClientStream) {
+	if stream.Context().Err() == nil {
+		_ = stream.SendMsg(struct{ Unencodable chan struct{} }{})
+	}
+}
 
 func sizeOf[T any](m *T) int {
 	if m, ok := any(m).(proto.Message); ok {

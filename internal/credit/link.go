@@ -51,6 +51,8 @@ type Link struct {
 	// onViolation ends the call after the peer broke the protocol.
 	onViolation func(error)
 
+	run run // the receiver's own
+
 	mu      sync.Mutex
 	changed sync.Cond
 	phase   phase
@@ -84,6 +86,9 @@ type Link struct {
 	headers           metadata.MD
 	inPlace           tristate // whether a frame can be decoded into the receiver's message
 }
+
+// run is a stretch of messages that are counted only at its end.
+type run struct{ length, taken int64 }
 
 type tristate uint8
 

@@ -69,6 +69,7 @@ func FuzzFrameReader(f *testing.F) {
 			const granted = 3
 			kind := [...]Kind{{true, true}, {true, false}, {false, true}, {true, true}}[mode&3]
 			l := linkTo(&script{split(data)}, kind, mode&4 != 0)
+			l.Request(0)
 			l.Request(granted)
 			for sendFirst := mode&8 != 0; sendFirst && l.sent < 8; {
 				l.mu.Lock()

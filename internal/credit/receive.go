@@ -1,30 +1,31 @@
 package credit
 
 import (
-	"io"
-
-	"google.golang.org/grpc/codes"
-	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/proto"
-	"google.golang.org/protobuf/types/known/emptypb"
 
 	"github.com/spillway/spillway/internal/prefetch"
-	spillwaypb "github.com/spillway/spillway/proto"
 )
 
-// weighEvery is how often the size of a message is taken for the window.
-const weighEvery = 16
+const (
+	// weighEvery is how often the size of a message is taken for the window.
+	weighEvery = 16
+	// maxRun is the most messages received without the lock.
+	maxRun = 64
+)
 
-// Request grants n more messages. From the first call on, which may be for 0,
-// nothing else is granted.
+// Request grants n more messages. The receiver first calls it with 0, between
+// two receives, and from then on nothing else is granted.
 func (l *Link) Request(n int) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if !l.manual {
+	if n == 0 {
+		l.endRunLocked()
 		l.manual, l.requested = true, l.consumed
 	}
-	l.requested = prefetch.Add(l.requested, int64(n))
-	l.grantLocked(l.requested)
+	if l.manual {
+		l.requested = prefetch.Add(l.requested, int64(n))
+		l.grantLocked(l.requested)
+	}
 }
 
 // Automate undoes Request: receiving grants credit again.
@@ -56,22 +57,59 @@ func (l *Link) refillLocked() {
 
 // receive fills m with the next of the stream's own messages.
 func (l *Link) receive(m any) error {
+	msg, ok := m.(proto.Message)
+	if !ok || l.run.taken == l.run.length {
+		return l.receiveSlowly(m, nil)
+	}
+	err := l.wire.RecvMsg(m)
+	if err != nil || len(msg.ProtoReflect().GetUnknown()) > 0 {
+		return l.receiveSlowly(m, new(inspect(m, err, true)))
+	}
+	l.run.taken++
+	return nil
+}
+
+// beginRunLocked lets the next messages be received without the lock, which
+// would cost a tenth of the time of a small one. That needs nobody else to read,
+// and no grant to fall due meanwhile.
+func (l *Link) beginRunLocked() {
+	alone := !l.sendsStream() && (!l.isClient() || l.headers != nil)
+	if alone && l.phase == agreed && !l.manual && !l.peerEnded && l.inPlace == yes {
+		l.run.length = min(maxRun, l.window.Step()-1, l.granted-l.received)
+	}
+}
+
+// endRunLocked counts the messages of the run, and returns how many there were.
+func (l *Link) endRunLocked() int64 {
+	taken := l.run.taken
+	l.received, l.consumed, l.run = l.received+taken, l.consumed+taken, run{}
+	return taken
+}
+
+// receiveSlowly ends the run, if there is one. read is what broke it, or nil.
+func (l *Link) receiveSlowly(m any, read *reading) error {
 	l.mu.Lock()
+	ran := l.endRunLocked()
 	if l.granted <= l.consumed {
 		l.refillLocked()
 	}
-	for l.err == nil && len(l.queue) == 0 && l.inboundEndLocked() == nil {
+	filled := read != nil && l.acceptLocked(*read)
+	for !filled && l.err == nil && len(l.queue) == 0 && l.inboundEndLocked() == nil {
 		if l.reading || !l.readable {
 			l.changed.Wait()
-		} else if l.readLocked(l.targetLocked(m)) {
-			if msg, ok := m.(proto.Message); ok && l.consumed%weighEvery == 0 && l.meteredLocked() {
-				l.window.Weigh(proto.Size(msg))
-			}
-			l.consumed++
-			l.refillLocked()
-			l.mu.Unlock()
-			return nil
+		} else {
+			filled = l.readLocked(l.targetLocked(m))
 		}
+	}
+	if filled {
+		if msg, ok := m.(proto.Message); ok && (ran > 0 || l.consumed%weighEvery == 0) && l.meteredLocked() {
+			l.window.Weigh(proto.Size(msg))
+		}
+		l.consumed++
+		l.refillLocked()
+		l.beginRunLocked()
+		l.mu.Unlock()
+		return nil
 	}
 	encoded, err := l.dequeueLocked()
 	l.mu.Unlock()
@@ -127,139 +165,4 @@ func (l *Link) targetLocked(m any) any {
 // A client's single request comes before any.
 func (l *Link) mayBeFrameLocked() bool {
 	return l.framed && (l.isClient() || l.kind.ClientStreams || l.received > 0)
-}
-
-// readLocked takes the turn to read, and reads once with the lock released. It
-// reports whether it left one of the stream's own messages in target. Without a
-// target, such a message is queued.
-func (l *Link) readLocked(target any) bool {
-	into, mayBeFrame := target, l.mayBeFrameLocked()
-	if into == nil {
-		into = &emptypb.Empty{}
-	}
-	l.reading = true
-	l.mu.Unlock()
-	var (
-		frame         *spillwaypb.Frame
-		fields        []byte // all of an Empty's fields are unknown ones
-		wireErr, flaw = l.wire.RecvMsg(into), error(nil)
-	)
-	if wireErr == nil && (mayBeFrame || target == nil) {
-		msg := into.(proto.Message) // targetLocked has checked.
-		if fields = msg.ProtoReflect().GetUnknown(); mayBeFrame && len(fields) > 0 {
-			if frame, flaw = parseFrame(fields); frame != nil || flaw != nil {
-				proto.Reset(msg)
-			}
-		}
-	}
-	l.mu.Lock()
-	l.reading = false
-	l.changed.Broadcast()
-
-	switch {
-	case wireErr != nil:
-		l.wireEndedLocked(wireErr)
-	case flaw != nil:
-		l.violateLocked(malformed(flaw.Error()))
-	case frame != nil:
-		l.violateLocked(l.handleLocked(frame))
-	case target == nil:
-		l.violateLocked(l.enqueueLocked(fields))
-	default:
-		l.violateLocked(l.countLocked())
-		return l.err == nil
-	}
-	return false
-}
-
-func (l *Link) wireEndedLocked(err error) {
-	l.wireErr = err
-	if l.isClient() || err != io.EOF { //nolint:errorlint // An error that wraps io.EOF is a failure.
-		return
-	}
-	// The client has half-closed, so no more grants can come.
-	l.limit = unlimited
-	if l.phase == pending {
-		l.lapseLocked()
-	}
-}
-
-// countLocked notes the arrival of one of the stream's own messages.
-func (l *Link) countLocked() error {
-	if l.phase == pending && l.kind.ClientStreams {
-		// A client that agrees sends a frame first. This one gave up waiting.
-		l.lapseLocked()
-		l.framed = false
-	}
-	l.received++
-	switch {
-	case l.peerEnded:
-		return malformed("a message follows the end")
-	case !l.receivesStream() && l.received > 1:
-		return status.Error(codes.Internal, "cardinality violation: received a second message where one is allowed")
-	case l.meteredLocked() && l.received > l.granted:
-		return overrun(l.granted)
-	}
-	return nil
-}
-
-func (l *Link) enqueueLocked(encoded []byte) error {
-	if err := l.countLocked(); err != nil || l.err != nil {
-		return err
-	}
-	l.queue = append(l.queue, encoded)
-	l.queuedBytes += len(encoded)
-	return nil
-}
-
-func (l *Link) handleLocked(f *spillwaypb.Frame) error {
-	if l.phase == pending {
-		l.agreeLocked()
-	}
-	switch kind := f.GetKind().(type) {
-	case *spillwaypb.Frame_Limit:
-		if kind.Limit < 0 || kind.Limit < l.limit && l.limit != unlimited {
-			return malformed("the limit fell")
-		}
-		l.limit = max(l.limit, kind.Limit)
-	case *spillwaypb.Frame_Message:
-		return l.enqueueLocked(kind.Message)
-	case *spillwaypb.Frame_Headers:
-		if !l.isClient() || l.headers != nil || l.received > 0 {
-			return malformed("headers out of place")
-		}
-		l.headers = metadataOf(kind.Headers)
-	case *spillwaypb.Frame_End:
-		if l.peerEnded {
-			return malformed("a second end")
-		}
-		if l.peerEnded = true; l.isClient() {
-			l.halfCloseLocked()
-		}
-	default:
-		return malformed("it is of no known kind")
-	}
-	return nil
-}
-
-// violateLocked ends the call with err, unless that is nil.
-func (l *Link) violateLocked(err error) {
-	if err == nil || l.err != nil {
-		return
-	}
-	l.failLocked(err)
-	l.broken = true
-	l.mu.Unlock()
-	defer l.mu.Lock()
-	l.onViolation(err)
-}
-
-// advanceLocked makes progress for somebody who awaits a frame: it reads once
-// if it may, and otherwise waits for a change.
-func (l *Link) advanceLocked() {
-	if l.reading || !l.readable || l.queuedBytes+len(l.queue)*prefetch.Overhead >= l.window.Cap() {
-		l.changed.Wait()
-	} else {
-		l.readLocked(nil)
-	}
 }

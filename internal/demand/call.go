@@ -42,10 +42,10 @@ type Call struct {
 	cancel context.CancelCauseFunc // nil on a server
 	stall  *stallWatch             // nil without a timeout
 
-	ended   atomic.Bool
 	stalled atomic.Bool
-	tracked atomic.Bool // the meter holds the call
+
 	mu      sync.Mutex
+	ended   bool
 	watches map[*watch]struct{}
 }
 
@@ -77,17 +77,6 @@ func (c *Call) begin(s Settings, abort func(error)) {
 	c.meter.open.Add(1)
 	if s.StallTimeout > 0 && s.StallTimeout != backpressure.Never {
 		c.stall = newStallWatch(s.StallTimeout, s.Shadow, c.noteStall, abort)
-	}
-}
-
-func (c *Call) end() {
-	if c.ended.Swap(true) {
-		return
-	}
-	c.meter.open.Add(-1)
-	c.stall.stop()
-	if c.tracked.Load() {
-		c.meter.retire(c)
 	}
 }
 

@@ -34,19 +34,21 @@ func Open(ctx context.Context, s Settings, peers *credit.Peers, d credit.Dial) (
 		}
 	}()
 
-	var err error
+	var (
+		link *credit.Link
+		err  error
+	)
 	d.Options, d.Cancel = append(slices.Clip(d.Options), grpc.OnFinish(finish)), c.cancel
 	if peers == nil {
 		stream.ClientStream, err = d.Streamer(ctx, d.Desc, d.Conn, d.Method, d.Options...)
 	} else {
-		stream.ClientStream, c.Link, err = peers.Open(ctx, d)
+		stream.ClientStream, link, err = peers.Open(ctx, d)
 	}
 	if err != nil {
 		return nil, err
 	}
-	if c.Link != nil {
-		c.sender, _ = stream.ClientStream.(sender)
-		c.meter.track(c)
+	if offered, ok := stream.ClientStream.(sender); ok && link != nil {
+		c.attach(link, offered)
 	}
 	open = true
 	return stream, nil

@@ -2,10 +2,13 @@ package demand
 
 import (
 	"maps"
+	"runtime"
 	"slices"
 	"sync"
 	"sync/atomic"
+	"weak"
 
+	"github.com/spillway/spillway/internal/credit"
 	"github.com/spillway/spillway/internal/prefetch"
 	"github.com/spillway/spillway/limiter/backpressure"
 )
@@ -17,7 +20,7 @@ type Meter struct {
 	dropped, stalls, violations atomic.Uint64
 
 	mu    sync.Mutex
-	calls map[*Call]struct{}
+	calls map[weak.Pointer[Call]]runtime.Cleanup
 }
 
 // Reading is the state of a [Meter].
@@ -34,34 +37,64 @@ func (m *Meter) Read() Reading {
 	calls := slices.Collect(maps.Keys(m.calls))
 	m.mu.Unlock()
 	var r Reading
-	for _, c := range calls {
-		c.addTo(&r)
+	for _, call := range calls {
+		if c := call.Value(); c != nil {
+			c.addTo(&r)
+		}
 	}
 	r.Open = int(m.open.Load())
 	r.Dropped, r.Stalls, r.Violations = m.dropped.Load(), m.stalls.Load(), m.violations.Load()
 	return r
 }
 
+// track has the meter ask c. It holds c weakly, since a buffer may outlive its
+// call and then be abandoned.
 func (m *Meter) track(c *Call) {
+	key := weak.Make(c)
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	if c.tracked.Store(true); c.ended.Load() {
-		return
-	}
 	if m.calls == nil {
-		m.calls = map[*Call]struct{}{}
+		m.calls = map[weak.Pointer[Call]]runtime.Cleanup{}
 	}
-	m.calls[c] = struct{}{}
+	if _, ok := m.calls[key]; !ok {
+		m.calls[key] = runtime.AddCleanup(c, m.forget, key)
+	}
 }
 
-func (m *Meter) retire(c *Call) {
+func (m *Meter) forget(key weak.Pointer[Call]) {
 	m.mu.Lock()
-	_, held := m.calls[c]
-	delete(m.calls, c)
-	m.mu.Unlock()
-	c.addTo(new(Reading))
-	if held && c.Link != nil && c.Link.Stats().Broken {
-		m.violations.Add(1)
+	defer m.mu.Unlock()
+	if cleanup, ok := m.calls[key]; ok {
+		cleanup.Stop()
+		delete(m.calls, key)
+	}
+}
+
+// attach gives the call its link, before anybody else uses it.
+func (c *Call) attach(link *credit.Link, s sender) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.Link, c.sender = link, s
+	if !c.ended {
+		c.meter.track(c)
+	}
+}
+
+// end counts the end of the call. Only the first counts.
+func (c *Call) end() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.ended {
+		return
+	}
+	c.ended = true
+	c.meter.open.Add(-1)
+	c.stall.stop()
+	if c.Link != nil && c.Link.Stats().Broken {
+		c.meter.violations.Add(1)
+	}
+	if len(c.watches) == 0 && (c.Link != nil || c.watches != nil) {
+		c.meter.forget(weak.Make(c))
 	}
 }
 
@@ -76,17 +109,19 @@ type watch struct {
 func (c *Call) Watch(stats func() backpressure.Stats) (stop func()) {
 	w := &watch{stats: stats}
 	c.mu.Lock()
+	defer c.mu.Unlock()
 	if c.watches == nil {
 		c.watches = map[*watch]struct{}{}
 	}
 	c.watches[w] = struct{}{}
-	c.mu.Unlock()
 	c.meter.track(c)
 	return func() {
 		c.mu.Lock()
 		defer c.mu.Unlock()
 		c.pollLocked(w)
-		delete(c.watches, w)
+		if delete(c.watches, w); c.ended && len(c.watches) == 0 {
+			c.meter.forget(weak.Make(c))
+		}
 	}
 }
 
@@ -101,16 +136,16 @@ func (c *Call) pollLocked(w *watch) backpressure.Stats {
 }
 
 func (c *Call) addTo(r *Reading) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
 	var local, wire int64
-	if c.Link != nil {
+	if c.Link != nil && !c.ended {
 		s := c.Link.Stats()
 		if s.Agreed {
 			r.Credited++
 		}
 		wire, r.Backlog, r.BacklogBytes = s.Demand, r.Backlog+s.Backlog, r.BacklogBytes+s.BacklogBytes
 	}
-	c.mu.Lock()
-	defer c.mu.Unlock()
 	for w := range c.watches {
 		s := c.pollLocked(w)
 		local, r.Backlog, r.BacklogBytes = max(local, s.Demand), r.Backlog+s.Backlog, r.BacklogBytes+s.BacklogBytes

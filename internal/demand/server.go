@@ -24,8 +24,7 @@ func Serve(ctx context.Context, srv any, stream grpc.ServerStream, s Settings, h
 	defer c.end()
 	if offered := credit.StreamOf(ctx); offered != nil {
 		offered.Accept()
-		c.Link, c.sender = offered.Link(), offered
-		c.meter.track(c)
+		c.attach(offered.Link(), offered)
 	}
 	err := handler(srv, wrapped)
 	if stalled := c.stall.failure(); stalled != nil {

@@ -62,10 +62,18 @@ func (w *Window) Limit(consumed, asked int64) int64 {
 	if consumed >= w.lapEnd {
 		w.lap(consumed)
 	}
-	if limit := consumed + w.capped; limit > asked && (w.capped <= Initial || limit-asked >= w.capped/8) {
+	if limit := consumed + w.capped; limit-asked >= w.Step() {
 		return limit
 	}
 	return asked
+}
+
+// Step returns the least by which Limit moves.
+func (w *Window) Step() int64 {
+	if w.capped <= Initial {
+		return 1
+	}
+	return w.capped / 8
 }
 
 func (w *Window) lap(consumed int64) {

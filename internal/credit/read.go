@@ -1,0 +1,164 @@
+package credit
+
+import (
+	"io"
+
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/types/known/emptypb"
+
+	"github.com/spillway/spillway/internal/prefetch"
+	spillwaypb "github.com/spillway/spillway/proto"
+)
+
+// reading is the result of one read. If all is nil, it was one of the stream's
+// own messages.
+type reading struct {
+	wireErr error
+	flaw    error // of a frame
+	frame   *spillwaypb.Frame
+}
+
+// inspect looks at a read into m that returned err, and wipes a frame from m.
+func inspect(m any, err error, mayBeFrame bool) reading {
+	r := reading{wireErr: err}
+	if msg, ok := m.(proto.Message); ok && err == nil && mayBeFrame {
+		if r.frame, r.flaw = parseFrame(msg.ProtoReflect().GetUnknown()); r.frame != nil || r.flaw != nil {
+			proto.Reset(msg)
+		}
+	}
+	return r
+}
+
+// readLocked takes the turn to read, and reads once with the lock released. It
+// reports whether it left one of the stream's own messages in target. Without a
+// target, such a message is queued.
+func (l *Link) readLocked(target any) bool {
+	var raw *emptypb.Empty // all its fields are unknown ones, and so are kept
+	if target == nil {
+		raw = &emptypb.Empty{}
+		target = raw
+	}
+	mayBeFrame := l.mayBeFrameLocked()
+	l.reading = true
+	l.mu.Unlock()
+	r := inspect(target, l.wire.RecvMsg(target), mayBeFrame)
+	l.mu.Lock()
+	l.reading = false
+	l.changed.Broadcast()
+
+	own := l.acceptLocked(r)
+	if own && raw != nil {
+		l.enqueueLocked(raw.ProtoReflect().GetUnknown())
+		return false
+	}
+	return own
+}
+
+// acceptLocked acts on r, and reports whether it is a message to hand over.
+func (l *Link) acceptLocked(r reading) bool {
+	switch {
+	case r.wireErr != nil:
+		l.wireEndedLocked(r.wireErr)
+	case r.flaw != nil:
+		l.violateLocked(malformed(r.flaw.Error()))
+	case r.frame != nil:
+		l.violateLocked(l.handleLocked(r.frame))
+	default:
+		l.violateLocked(l.countLocked())
+		return l.err == nil
+	}
+	return false
+}
+
+func (l *Link) wireEndedLocked(err error) {
+	l.wireErr = err
+	if l.isClient() || err != io.EOF { //nolint:errorlint // An error that wraps io.EOF is a failure.
+		return
+	}
+	// The client has half-closed, so no more grants can come.
+	l.limit = unlimited
+	if l.phase == pending {
+		l.lapseLocked()
+	}
+}
+
+// countLocked notes the arrival of one of the stream's own messages.
+func (l *Link) countLocked() error {
+	if l.phase == pending && l.kind.ClientStreams {
+		// A client that agrees sends a frame first. This one gave up waiting.
+		l.lapseLocked()
+		l.framed = false
+	}
+	l.received++
+	switch {
+	case l.peerEnded:
+		return malformed("a message follows the end")
+	case !l.receivesStream() && l.received > 1:
+		return status.Error(codes.Internal, "cardinality violation: received a second message where one is allowed")
+	case l.meteredLocked() && l.received > l.granted:
+		return overrun(l.granted)
+	}
+	return nil
+}
+
+func (l *Link) enqueueLocked(encoded []byte) {
+	l.queue = append(l.queue, encoded)
+	l.queuedBytes += len(encoded)
+}
+
+func (l *Link) handleLocked(f *spillwaypb.Frame) error {
+	if l.phase == pending {
+		l.agreeLocked()
+	}
+	switch kind := f.GetKind().(type) {
+	case *spillwaypb.Frame_Limit:
+		if kind.Limit < 0 || kind.Limit < l.limit && l.limit != unlimited {
+			return malformed("the limit fell")
+		}
+		l.limit = max(l.limit, kind.Limit)
+	case *spillwaypb.Frame_Message:
+		if err := l.countLocked(); err != nil || l.err != nil {
+			return err
+		}
+		l.enqueueLocked(kind.Message)
+	case *spillwaypb.Frame_Headers:
+		if !l.isClient() || l.headers != nil || l.received > 0 {
+			return malformed("headers out of place")
+		}
+		l.headers = metadataOf(kind.Headers)
+	case *spillwaypb.Frame_End:
+		if l.peerEnded {
+			return malformed("a second end")
+		}
+		if l.peerEnded = true; l.isClient() {
+			l.halfCloseLocked()
+		}
+	default:
+		return malformed("it is of no known kind")
+	}
+	return nil
+}
+
+// violateLocked ends the call with err, unless that is nil.
+func (l *Link) violateLocked(err error) {
+	if err == nil || l.err != nil {
+		return
+	}
+	l.failLocked(err)
+	l.broken = true
+	l.mu.Unlock()
+	defer l.mu.Lock()
+	l.onViolation(err)
+}
+
+// advanceLocked makes progress for somebody who awaits a frame: it reads once
+// if it may, and otherwise waits for a change.
+func (l *Link) advanceLocked() {
+	if l.reading || !l.readable || l.queuedBytes+len(l.queue)*prefetch.Overhead >= l.window.Cap() {
+		l.changed.Wait()
+	} else {
+		l.readLocked(nil)
+	}
+}
