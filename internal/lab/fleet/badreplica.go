@@ -10,6 +10,7 @@ import (
 	"google.golang.org/grpc/codes"
 
 	"github.com/spillway/spillway/internal/lab/load"
+	"github.com/spillway/spillway/internal/lab/nginx"
 )
 
 // A Fault is what goes wrong with a replica.
@@ -85,7 +86,7 @@ func (x BadReplica) Run(ctx context.Context, site Site) (map[string]BadReplicaRe
 	for i, b := range x.Balancers {
 		targets := append(addresses(good...), bad.address())
 		if b.nginx {
-			proxy, stop, err := startNginx(ctx, targets)
+			proxy, stop, err := nginx.Start(ctx, targets)
 			if err != nil {
 				return nil, err
 			}

@@ -9,6 +9,7 @@ import (
 	"google.golang.org/grpc/codes"
 
 	"github.com/spillway/spillway/internal/lab/load"
+	"github.com/spillway/spillway/internal/lab/nginx"
 	"github.com/spillway/spillway/internal/lab/workload"
 )
 
@@ -102,7 +103,7 @@ func (x Surge) Run(ctx context.Context, site Site) (SurgeResult, error) {
 	}
 	targets := addresses(replicas...)
 	if x.Nginx {
-		proxy, stop, err := startNginx(ctx, targets)
+		proxy, stop, err := nginx.Start(ctx, targets)
 		if err != nil {
 			return SurgeResult{}, err
 		}

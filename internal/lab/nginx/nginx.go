@@ -1,8 +1,10 @@
-package fleet
+// Package nginx runs the nginx on the PATH as a gRPC proxy.
+package nginx
 
 import (
 	"context"
 	"fmt"
+	"net"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -10,7 +12,7 @@ import (
 )
 
 // Without max_fails=0, one call that times out takes its replica away for ten seconds.
-const nginxConfig = `
+const layout = `
 daemon off;
 master_process off;
 pid nginx.pid;
@@ -29,9 +31,9 @@ http {
 	}
 }`
 
-// startNginx puts nginx, with its own balancing, in front of replicas on loopback. Call stop when done.
-func startNginx(ctx context.Context, replicas []string) (address string, stop func(), err error) {
-	free, err := listen(ctx, "")
+// Start puts nginx, with its own balancing, in front of replicas on loopback. Call stop when done.
+func Start(ctx context.Context, replicas []string) (address string, stop func(), err error) {
+	free, err := new(net.ListenConfig).Listen(ctx, "tcp", "127.0.0.1:0")
 	if err != nil {
 		return "", nil, err
 	}
@@ -39,11 +41,11 @@ func startNginx(ctx context.Context, replicas []string) (address string, stop fu
 	if err := free.Close(); err != nil {
 		return "", nil, err
 	}
-	dir, err := os.MkdirTemp("", "fleet-nginx")
+	dir, err := os.MkdirTemp("", "lab-nginx")
 	if err != nil {
 		return "", nil, err
 	}
-	config := fmt.Sprintf(nginxConfig, strings.Join(replicas, " max_fails=0; server "), address)
+	config := fmt.Sprintf(layout, strings.Join(replicas, " max_fails=0; server "), address)
 	cmd := exec.CommandContext(ctx, "nginx", "-p", dir, "-c", "nginx.conf", "-e", "error.log")
 	cmd.Stderr = os.Stderr
 	if err = os.WriteFile(filepath.Join(dir, "nginx.conf"), []byte(config), 0o600); err == nil {
