@@ -3,6 +3,7 @@ package limiter
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"time"
 
@@ -117,6 +118,11 @@ func (r *Route) wait(ctx context.Context, call Call, t *ticket, bounded bool) (p
 		}
 	}
 	if err := r.acquire(ctx, t); err != nil {
+		if errors.Is(err, ErrShed) {
+			r.mu.Lock()
+			defer r.mu.Unlock()
+			r.rule.Refused(s.now())
+		}
 		return Permit{}, err
 	}
 	defer releaseOnError(&r.slots)
@@ -209,7 +215,7 @@ func (r *Route) end(p *Permit, outcome Outcome) {
 
 func (r *Route) relimitLocked(now time.Duration) {
 	r.limit = cmp.Or(r.fixed, min(r.rule.Limit(now), routeCeiling))
-	r.patient = r.fixed == 0 && r.rule.OnTrial()
+	r.patient = r.fixed == 0 && r.rule.Unsure()
 	r.fillLocked(now)
 }
 

@@ -11,7 +11,7 @@ import (
 type slots struct {
 	waitingRoom
 	limit, held int
-	// patient lets calls wait as long as they can, however the queue grows.
+	// patient keeps a growing queue from counting as overload.
 	patient bool
 }
 

@@ -8,7 +8,7 @@ import (
 
 const (
 	// overloadWait is how long a call waits in an overloaded class.
-	overloadWait = 10 * time.Millisecond
+	overloadWait = 8 * time.Millisecond
 	// reserve is how many calls stay in an overloaded class however long they
 	// have waited, so that a slow server always finds one when it is free.
 	reserve = 4

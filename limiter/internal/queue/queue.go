@@ -77,8 +77,8 @@ func New(budget *Budget) Queue { return Queue{budget: budget} }
 // Len returns how many calls wait.
 func (q *Queue) Len() int { return q.calls }
 
-// Push adds w, and refuses whichever calls must make way, which may be w. A
-// patient push refuses calls only for want of room.
+// Push adds w, and refuses whichever calls must make way, which may be w. After
+// a patient push, a line that grows does not become overloaded.
 func (q *Queue) Push(w *Waiter, now time.Duration, patient bool) {
 	for q.full() {
 		l := q.lowest()
@@ -95,11 +95,9 @@ func (q *Queue) Push(w *Waiter, now time.Duration, patient bool) {
 	l := q.lines[w.Class]
 	q.seq++
 	w.since, w.seq = now, q.seq
+	l.trend.patient = patient
 	l.add(w, now)
 	q.account(1, w.Bytes)
-	if patient {
-		l.trend = trend{start: now}
-	}
 	q.trim(l, now)
 }
 

@@ -26,6 +26,10 @@ type trend struct {
 	expired         bool // in the tick, the call at the front ran out of time
 	expiring        int  // ticks in which one did
 	until           time.Duration
+	// surplus weighs the calls lately refused against the times the line ran empty,
+	// which a server that is really overloaded seldom lets it do.
+	surplus int
+	patient bool
 }
 
 func (t *trend) overloaded(now time.Duration) bool { return now < t.until }
@@ -39,8 +43,10 @@ func (t *trend) rising(size int) bool {
 
 // restart forgets the growth of a line that has emptied.
 func (t *trend) restart(now time.Duration) {
-	if !t.overloaded(now) {
-		*t = trend{start: now}
+	if t.overloaded(now) {
+		t.surplus--
+	} else {
+		*t = trend{start: now, patient: t.patient}
 	}
 }
 
@@ -63,11 +69,12 @@ func (t *trend) arrived(now time.Duration, size int, oldest time.Duration) {
 	switch {
 	case t.overloaded(now):
 		t.growing, t.excess = 0, 0
-		overloaded = 20*t.lost >= t.arrivals
+		t.surplus = t.surplus*3/4 + t.lost
+		overloaded = 20*t.lost >= t.arrivals && t.surplus > 0
 	case size+t.lost > t.startSize:
 		t.growing++
 		t.excess += t.lost
-		overloaded = t.growing >= burstTicks && size+t.excess >= standingSize && oldest >= standingAge
+		overloaded = !t.patient && t.growing >= burstTicks && size+t.excess >= standingSize && oldest >= standingAge
 	default:
 		t.growing, t.excess = 0, 0
 	}

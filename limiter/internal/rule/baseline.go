@@ -8,6 +8,7 @@ const memory = 2000
 // A baseline is what a route is like when nothing queues inside it.
 type baseline struct {
 	latency, spread float64
+	measured float64 // the latency as last measured, without the guesses of a failed trial
 	weight          float64 // samples behind the latency; zero while unknown
 	rate            float64 // calls started a second
 	slowest         float64 // a slowly fading maximum of the latency
@@ -60,12 +61,12 @@ func (b *baseline) learn(w *window) {
 	} else {
 		b.replace(w)
 	}
-	b.settled, b.proven = true, true
+	b.measured, b.settled, b.proven = b.latency, true, true
 }
 
 func (b *baseline) replace(w *window) {
 	b.latency, b.spread, b.weight = w.latency(), w.spread(), w.count
-	b.slowest = max(b.slowest, w.slowestServed)
+	b.measured, b.slowest = b.latency, max(b.slowest, w.slowestServed)
 }
 
 // comparable reports whether w is long enough to compare with the baseline.
@@ -89,4 +90,4 @@ func (b *baseline) surged(calls, length float64) bool {
 }
 
 // inFlight is the usual number of calls in flight.
-func (b *baseline) inFlight() float64 { return b.rate * b.latency }
+func (b *baseline) inFlight() float64 { return b.rate * b.measured }

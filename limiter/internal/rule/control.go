@@ -1,12 +1,15 @@
 package rule
 
 import (
-	"cmp"
 	"math"
 	"math/bits"
 )
 
-const minLimit = 2
+const (
+	minLimit = 2
+	// jumpBoost errs on the high side of a guess, since only a full route shows its capacity.
+	jumpBoost = 0.2
+)
 
 // control is the state of a limit in force.
 type control struct {
@@ -15,25 +18,26 @@ type control struct {
 	recent   float64 // a moving average of the throughput
 	boost    float64 // extra room, doubled by each window that shows no queue
 	favoured bool    // a lower class is limited on another route
-	lastHeld float64
+
+	// held is how many calls the limit has made wait since then, which is at most a second ago.
+	since, held             float64
+	lastHeld, refusingUntil float64
 
 	// After a cut, no window counts until the calls over the limit have drained,
 	// and those that queued behind them have ended.
 	draining              bool
 	settleAt, settleEnded float64
 
-	// guess is the capacity that a jump assumed, until a window has borne it out.
-	guess  float64
-	hasty  bool // the jump was for a surge, with no probe before it
 	stall  bool // no call has ended since the limit was set
 	failed bool // the last window timed out
 
+	suspicion
 	probe
 }
 
 func (r *Rule) impose(s state, limit float64) {
 	r.state, r.detector = s, detector{}
-	r.control = control{lastHeld: r.now, favoured: r.group.limits(r, r.lowestClass(), r.now)}
+	r.control = control{since: r.now, lastHeld: r.now, favoured: r.group.limits(r, r.lowestClass(), r.now)}
 	r.ceiling, r.nextProbe = maxDrift*r.base.latency, r.now
 	if r.base.proven {
 		r.nextProbe += probeEvery
@@ -41,14 +45,10 @@ func (r *Rule) impose(s state, limit float64) {
 	r.cut(limit)
 }
 
-// jump sets the limit that the baseline gives for a first guess at the capacity.
-// It errs high, since only a full route shows its capacity.
-func (r *Rule) jump(capacity float64) {
-	if !r.base.settled { // the first calls to end may be far quicker than the rest
-		r.base.latency = max(r.base.latency, r.inFlight/capacity/24)
-	}
-	r.impose(limited, 0)
-	r.capacity, r.guess, r.boost = capacity, capacity, 0.2
+// jump sets the limit that the baseline gives for a guess at the capacity.
+func (r *Rule) jump(s state, capacity float64) {
+	r.impose(s, 0)
+	r.capacity, r.boost = capacity, jumpBoost
 	r.limit = r.target()
 }
 
@@ -58,7 +58,9 @@ func (r *Rule) backOff() {
 	if r.state == limited {
 		r.impose(limited, math.Ceil(max(r.limit/2, r.base.inFlight()/8, minLimit)))
 	} else {
-		r.jump(max(r.pace.rate(), 1))
+		capacity := max(r.pace.rate(), 1)
+		r.base.latency = r.plausible(r.base.measured, capacity)
+		r.jump(limited, capacity)
 	}
 	r.failed = true
 }
@@ -71,7 +73,7 @@ func (r *Rule) lift() {
 // rebase takes the latency of w, which was too high for the limit, as the baseline.
 // If that is a surprise the route may be only slower, so the limit is lifted.
 func (r *Rule) rebase(w *window) {
-	surprise := r.state == trial || w.latency() > 4*r.base.latency || r.base.proven && w.latency() > 1.5*r.base.latency
+	surprise := w.latency() > 4*r.base.latency || r.base.proven && w.latency() > 1.5*r.base.latency
 	r.base.replace(w)
 	r.base.proven = false
 	if surprise {
@@ -88,22 +90,27 @@ func (r *Rule) cut(limit float64) {
 	r.window = window{}
 }
 
+func (r *Rule) usualLoad() bool {
+	return r.held < (r.now-r.since)*max(r.capacity, 1.2*r.base.rate)
+}
+
 func (r *Rule) lowestClass() int { return bits.TrailingZeros8(r.classes | r.window.classes) }
 
 // headroom is the latency to aim for, as a multiple of the baseline: enough of
-// a queue to keep the bottleneck busy, and about 5 ms where that suffices. A
+// a queue to keep the bottleneck busy, and about 3 ms where that suffices. A
 // favoured route tolerates more, so at a shared bottleneck the others give way.
 func (r *Rule) headroom() float64 {
-	h := 1 + min(max(0.005/r.base.latency, 0.06), 0.5)
+	h := 1 + min(max(0.003/r.base.latency, 0.05)+min(r.base.spread, 1)/5, 0.5)
 	if r.favoured {
 		return 4 * h
 	}
 	return h
 }
 
-func (r *Rule) target() float64 {
-	return max(r.capacity*r.base.latency*r.headroom()*(1+r.boost)+0.5, minLimit)
-}
+// allowance is the limit for a route that needs so many calls to be saturated.
+func (r *Rule) allowance(need float64) float64 { return max(need*r.headroom()+0.5, minLimit) }
+
+func (r *Rule) target() float64 { return r.allowance(r.capacity * r.base.latency * (1 + r.boost)) }
 
 // steer runs after each call that ends under a limit.
 func (r *Rule) steer() {
@@ -112,7 +119,6 @@ func (r *Rule) steer() {
 	switch {
 	case r.stall && w.count > w.timeouts, r.now-r.lastHeld > max(1, 8*r.base.latency) && r.inFlight < r.limit:
 		r.lift()
-	case r.starved():
 	case r.draining:
 		r.drain(w)
 	case r.now < r.settleAt || r.started-r.inFlight <= r.settleEnded:
@@ -128,43 +134,25 @@ func (r *Rule) steer() {
 		case r.probing:
 			r.endProbe(&done)
 		case !done.held:
-		case r.state == limited:
+		case r.state == trial:
+			r.sentence(&done)
+		default:
 			r.adjust(&done)
-		case r.group.rested(r.now):
-			r.startProbe(done.inFlight(), done.latency())
 		}
 	}
 }
 
 func (r *Rule) drain(w *window) {
 	r.group.limits(r, r.lowestClass(), r.now)
-	if r.guess > 0 && w.count >= 8 && w.timeouts == 0 && w.length >= r.base.latency {
-		r.capacity = w.served() // the route is full, so this is no guess
-		r.limit = r.target()
-	}
+	r.group.drain(r.now + 2*r.base.latency)
 	switch {
 	case r.inFlight < r.inForce(r.now):
-		r.draining, r.hasty = false, false
+		r.draining, r.stretch = false, window{}
 		r.settle()
-	case w.count >= 8 && w.failing() && r.state == trial:
-		r.backOff()
 	case w.count >= 8 && w.started > w.count/2 && w.length > 10*w.latency():
 		// The limit is not being enforced, and the route is steady without it.
 		r.lift()
 	}
-}
-
-// starved lifts a limit whose drain has stopped. The calls over it were not in a
-// queue, which would keep moving, but are of a slower kind than the baseline knows.
-func (r *Rule) starved() bool {
-	w := &r.window
-	usual := w.length * min(r.guess, cmp.Or(r.base.rate, r.guess))
-	if !r.hasty || !r.draining || w.length < 3*r.base.due() || usual < 12 || w.count > usual/4 {
-		return false
-	}
-	r.base = baseline{}
-	r.lift()
-	return true
 }
 
 func (r *Rule) settle() {
@@ -189,15 +177,6 @@ func (r *Rule) enough(w *window) bool {
 func (r *Rule) adjust(w *window) {
 	r.favoured = r.group.limits(r, r.lowestClass(), r.now)
 	rate, slowdown, headroom := w.throughput(), w.latency()/r.base.latency, r.headroom()
-	if guess := r.guess; guess > 0 {
-		r.guess = 0
-		if (rate < 0.4*guess || rate < 0.75*guess && !r.base.settled) && slowdown > 1.25*headroom && r.group.alone(r.now) {
-			r.capacity = guess
-			r.rebase(w) // the cut took the throughput and left the latency
-			return
-		}
-		r.capacity = rate
-	}
 	if r.recent == 0 {
 		r.recent = rate
 	}
@@ -215,12 +194,20 @@ func (r *Rule) adjust(w *window) {
 	}
 	r.failed = false
 
-	expected := max(headroom, r.limit/(r.capacity*r.base.latency))
+	expected := max(headroom, r.limit/(r.capacity*r.base.latency)) // a small limit overshoots
+	if r.group.alone(r.now) {
+		expected = min(expected, 2*headroom)
+	}
 	doubt := slowdown > headroom && r.recent < r.capacity*(0.88-w.noise()) || slowdown > expected*(1.2+2*w.noise())
-	if (doubt || !queueless && r.now >= r.nextProbe) && r.group.rested(r.now) {
+	// A probe costs throughput, so it is only for a route that is turning calls away.
+	refusing := r.now < r.refusingUntil
+	switch {
+	case doubt && !refusing && r.usualLoad():
+		r.lift() // the load is as usual, and the limit may be the only thing amiss
+	case (doubt || refusing && !queueless && !r.usualLoad() && r.now >= r.nextProbe) && r.group.rested(r.now):
 		r.doubt = doubt
 		r.startProbe(w.inFlight(), w.inFlight()/r.recent)
-		return
+	default:
+		r.limit = r.target()
 	}
-	r.limit = r.target()
 }

@@ -22,6 +22,7 @@ type episode struct {
 	// The episode is cut into stretches, each to be compared with the last.
 	older, newer window
 	olderNumber  float64
+	flats int // stretches in a row that brought no more throughput
 }
 
 // watchStarts catches a surge on a route whose latency is known. It need not wait
@@ -47,8 +48,7 @@ func (r *Rule) watchStarts() {
 		r.overdue, r.overdueFrom = overdue, r.started
 	case overdue-r.overdue > max(4, (r.started-r.overdueFrom)/3) &&
 		b.surged(recent, now.at-then.at) && b.surged(now.started-earlier.started, now.at-earlier.at):
-		r.jump(max(r.pace.rate(), b.rate))
-		r.hasty = true
+		r.suspect(max(r.pace.rate(), b.rate))
 	}
 }
 
@@ -60,17 +60,21 @@ func (r *Rule) watchEnds(w *window) {
 		r.pace.add(w, r.base.latency)
 	}
 	r.base.observe(w)
+	inflated := r.base.inflated(w)
+	if inflated {
+		r.group.trouble(r, r.now)
+	}
 	switch {
 	case r.collapsed(w):
 		r.backOff()
-	case !r.base.inflated(w):
+	case !inflated:
 		*e, r.crowded = episode{}, 0
+		r.cleared = min(r.cleared, 2*r.inFlight)
 	case r.crowdedOut(w):
-		r.jump(w.served())
+		r.suspect(w.served())
 	case e.all.count == 0 || r.inFlight < e.number:
 		*e = episode{all: *w, first: *w, number: r.inFlight, before: before, older: *w, olderNumber: r.inFlight}
 	default:
-		r.group.trouble(r, r.now)
 		e.all.add(w)
 		e.newer.add(w)
 		r.judge(e, w)
@@ -79,7 +83,7 @@ func (r *Rule) watchEnds(w *window) {
 
 // judge sets a limit if the episode, whose last window is w, shows saturation.
 func (r *Rule) judge(e *episode, w *window) {
-	flat, rise := e.flat(r.inFlight, r.base.latency), w.latency()-e.first.latency()
+	flat, rise := e.flat(r.inFlight, w.latency()/2), w.latency()-e.first.latency()
 	if r.inFlight < e.number+4+1.5*math.Sqrt(e.number) || rise < 0.05*e.first.latency() {
 		return
 	}
@@ -88,15 +92,12 @@ func (r *Rule) judge(e *episode, w *window) {
 	surge := r.base.surged(e.all.started, e.all.length) && r.inFlight > 2*r.pace.rate()*r.base.latency
 	switch {
 	case surge && queued && (flat || e.all.served() < 1.2*e.before), surge && flat && r.base.settled:
-		r.jump(e.all.served())
-		r.hasty = true
-	case flat && w.latency() > 2*r.base.latency && r.inFlight > 1.4*e.number:
-		// A dependency that keeps getting slower looks the same. Only a probe can tell.
-		latency := r.inFlight / e.older.served()
-		r.impose(trial, r.inFlight)
-		r.probeLatency = latency
-		if queued && r.group.rested(r.now) { // else the route is held until its latency has caught up
-			r.startProbe(r.inFlight, latency)
+		r.suspect(e.all.served())
+	case flat && (e.flats >= 3 || queued && e.flats == 2):
+		// A dependency that is getting slower looks the same, and a trial stops the route
+		// for as long as its calls take to drain. A long one needs more cause.
+		if drain := r.inFlight / e.older.served(); drain < 0.5 || drain > 30*r.base.latency {
+			r.suspect(e.older.served())
 		}
 	}
 }
@@ -107,9 +108,11 @@ func (e *episode) flat(inFlight, latency float64) bool {
 	if e.newer.count < 8 || e.newer.length < latency || inFlight < 1.25*e.olderNumber {
 		return false
 	}
-	flat := e.older.count >= 8 && e.newer.served() < 1.15*e.older.served()
+	if e.flats++; e.older.count < 8 || e.newer.served() > 1.15*e.older.served() {
+		e.flats = 0
+	}
 	e.older, e.newer, e.olderNumber = e.newer, window{}, inFlight
-	return flat
+	return e.flats > 0
 }
 
 // crowdedOut reports whether calls have been late for a while because they wait

@@ -9,6 +9,7 @@ import "sync"
 type Group struct {
 	mu                    sync.Mutex
 	probeUntil, restUntil float64
+	drainUntil            float64
 	limitedUntil          [9]float64 // by class; the last is for none
 
 	troubled                   *Rule
@@ -27,15 +28,22 @@ func (g *Group) passed(until *float64, now float64) bool {
 func (g *Group) probing(now float64) bool { return !g.passed(&g.probeUntil, now) }
 func (g *Group) rested(now float64) bool  { return g.passed(&g.restUntil, now) }
 
+func (g *Group) draining(now float64) bool { return !g.passed(&g.drainUntil, now) }
+
 // alone reports whether at most one route has been in trouble lately.
 func (g *Group) alone(now float64) bool { return g.passed(&g.sharedUntil, now) }
 
 // probe holds the cut until the given time. The route that probes keeps putting
 // that off, so the cut ends by itself if its calls stop.
-func (g *Group) probe(until float64) {
+func (g *Group) probe(until float64) { g.extend(&g.probeUntil, until) }
+
+// drain notes that a route's queue inside the bottleneck lasts until then.
+func (g *Group) drain(until float64) { g.extend(&g.drainUntil, until) }
+
+func (g *Group) extend(field *float64, until float64) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	g.probeUntil = max(g.probeUntil, until)
+	*field = max(*field, until)
 }
 
 func (g *Group) rest(now, length float64) {

@@ -3,10 +3,8 @@ package rule
 import "math"
 
 const (
-	// A probe aims at this share of what the route needs to be saturated, or on
-	// trial at trialShare of what it holds.
+	// A probe aims at this share of what the route needs to be saturated.
 	probeShare = 0.7
-	trialShare = 0.6
 	// probeEvery is the least time, in seconds, between probes made by the clock.
 	probeEvery = 3
 	// maxDrift is how far such probes may raise the baseline. Where other
@@ -24,14 +22,10 @@ type probe struct {
 }
 
 func (r *Rule) inForce(now float64) float64 {
-	switch {
-	case r.state == trial && r.probing:
-		return max(math.Floor(trialShare*r.limit), 1)
-	case r.probing || r.state == limited && !r.favoured && r.group.probing(now):
+	if r.probing || r.state == limited && !r.favoured && r.group.probing(now) {
 		return max(math.Floor(probeShare*r.limit/r.headroom()), 1)
-	default:
-		return r.limit
 	}
+	return r.limit
 }
 
 func (r *Rule) startProbe(inFlight, latency float64) {
@@ -60,15 +54,13 @@ func (r *Rule) endProbe(w *window) {
 	r.group.rest(r.now, 4*length)
 
 	switch b := &r.base; {
-	case r.state == trial && saturated:
-		r.jump(w.throughput())
-		return
-	case r.state == trial, r.doubt && !saturated && w.latency() > max(0.8*r.probeLatency, b.latency):
+	case r.doubt && !saturated && w.latency() > max(0.8*r.probeLatency, b.latency):
 		r.rebase(w)
 		return
 	case saturated && w.latency() < 1.1*b.latency || w.latency() < b.latency*(0.85-2*w.noise()):
 		// The baseline had a queue in it, and this latency may have too.
 		b.latency, b.proven = min(b.latency, w.latency()), false
+		b.measured = min(b.measured, b.latency)
 		r.nextProbe = r.now
 	case !saturated && w.latency() < r.ceiling:
 		b.learn(w)

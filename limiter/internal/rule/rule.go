@@ -57,6 +57,8 @@ type Rule struct {
 	window   window
 	base     baseline
 	pace     pace
+	shortcuts int // calls in a row that ended far sooner than the baseline
+	cleared  float64 // the calls in flight at the last trial, if it failed
 
 	state    state
 	detector // while free
@@ -75,21 +77,20 @@ func (r *Rule) Limit(now time.Duration) int {
 	return int(math.Ceil(r.inForce(now.Seconds())))
 }
 
-// OnTrial reports whether the limit rests on a suspicion, so that a call should
-// be refused for it only if it can wait no longer.
-func (r *Rule) OnTrial() bool { return r.state == trial }
+// Unsure reports whether a growing queue may be the limit's own doing, or chance:
+// the limit is an experiment, or the load is no more than the route has coped with.
+func (r *Rule) Unsure() bool { return r.state == trial || r.state == limited && (r.probing || r.usualLoad()) }
 
 // Latency returns the mean latency when nothing queues, and one that few calls
 // beat. Both are zero until known.
 func (r *Rule) Latency() (mean, least time.Duration) {
-	if r.state == trial { // the route may really be this slow now
-		mean = time.Duration(r.probeLatency * float64(time.Second))
-		return mean, mean / 2
-	}
 	seconds := r.base.latency * float64(time.Second)
 	least = time.Duration(seconds * max(1-r.base.spread, 0.1))
 	if r.state == limited && !r.favoured {
 		least = time.Duration(float64(least) * r.headroom())
+	}
+	if r.state == trial { // the route may really be as slow as it looked
+		seconds = max(seconds, r.entry/r.capacity/2*float64(time.Second))
 	}
 	return time.Duration(seconds), least
 }
@@ -99,8 +100,16 @@ func (r *Rule) Held(now time.Duration) {
 	r.window.held = true
 	r.advance(now)
 	r.lastHeld = r.now
-	r.starved()
+	if r.held++; r.now-r.since > 1 {
+		r.since, r.held = (r.since+r.now)/2, r.held/2
+	}
+	if r.state == trial {
+		r.review()
+	}
 }
+
+// Refused notes that a call which the limit held back was refused.
+func (r *Rule) Refused(now time.Duration) { r.refusingUntil = now.Seconds() + lately }
 
 // Start notes the start of a call.
 func (r *Rule) Start(now time.Duration, class int) {
@@ -127,12 +136,22 @@ func (r *Rule) End(now, latency time.Duration, outcome Outcome) {
 	took := max(latency.Seconds(), 1e-6)
 	switch {
 	case outcome == Ignored:
-	case outcome == Failed && took < r.base.latency/2:
-	case outcome == TimedOut && (r.base.weight == 0 || took < 2*r.base.latency): // a hopeless deadline
+	case outcome == Failed && took < r.base.measured/2, outcome == Served && took < r.base.measured/10 && r.shortcuts < 200:
+		// It never came near the bottleneck, as with a bad request or a cache hit. If
+		// nearly all calls are so quick, though, the route has become faster.
+		r.shortcuts++
+		r.started--
+		r.window.started--
+	case outcome == TimedOut && (r.base.weight == 0 || took < 2*r.base.measured): // a hopeless deadline
 	case outcome == TimedOut && took > longPoll:
 	default:
-		r.progress = r.now
+		if r.progress = r.now; took >= r.base.measured/10 {
+			r.shortcuts = 0
+		}
 		r.window.sample(took, outcome == TimedOut)
+		if r.state == trial {
+			r.stretch.sample(took, outcome == TimedOut)
+		}
 	}
 
 	if r.state != free {
@@ -147,7 +166,9 @@ func (r *Rule) End(now, latency time.Duration, outcome Outcome) {
 func (r *Rule) advance(now time.Duration) {
 	if step := float64(now)/float64(time.Second) - r.now; step > 0 {
 		r.now += step
-		r.window.length += step
-		r.window.area += step * r.inFlight
+		r.window.pass(step, r.inFlight)
+		if r.state == trial {
+			r.stretch.pass(step, r.inFlight)
+		}
 	}
 }

@@ -20,6 +20,11 @@ type window struct {
 	classes uint8 // a bit for each class that started a call
 }
 
+func (w *window) pass(length, inFlight float64) {
+	w.length += length
+	w.area += length * inFlight
+}
+
 func (w *window) sample(latency float64, timedOut bool) {
 	one := window{count: 1, sum: latency, squares: latency * latency, fastest: latency}
 	if timedOut {
