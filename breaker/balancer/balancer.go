@@ -1,7 +1,9 @@
 package balancer
 
 import (
+	"maps"
 	"math/rand/v2"
+	"slices"
 	"sync"
 	"sync/atomic"
 
@@ -9,7 +11,6 @@ import (
 	"google.golang.org/grpc/balancer/endpointsharding"
 	"google.golang.org/grpc/balancer/pickfirst"
 	"google.golang.org/grpc/connectivity"
-	"google.golang.org/grpc/resolver"
 
 	"github.com/spillway/spillway/internal/ejection"
 	"github.com/spillway/spillway/internal/events"
@@ -22,7 +23,7 @@ type builder struct{}
 func (builder) Name() string { return Name }
 
 func (builder) Build(cc balancer.ClientConn, opts balancer.BuildOptions) balancer.Balancer {
-	f := &fleet{target: opts.Target.String(), cfg: Config{}.withDefaults(), endpoints: resolver.NewEndpointMap[*endpoint]()}
+	f := &fleet{target: opts.Target.String(), cfg: Config{}.withDefaults(), endpoints: make(map[string]*endpoint)}
 	f.turn.Store(rand.Uint32())
 	f.Balancer = endpointsharding.NewBalancer(childConn{cc, f}, opts, balancer.Get(pickfirst.Name).Build, endpointsharding.Options{})
 	return f
@@ -42,7 +43,7 @@ type fleet struct {
 	// A breaker may call its listener, which takes mu, so never use one under mu.
 	mu        sync.Mutex
 	cfg       Config
-	endpoints *resolver.EndpointMap[*endpoint]
+	endpoints map[string]*endpoint // by name
 	changes   events.Queue[ejection.Change]
 }
 
@@ -66,9 +67,7 @@ func (f *fleet) configure(cfg Config) (stale []*endpoint) {
 	defer f.mu.Unlock()
 	if cfg != f.cfg {
 		f.cfg = cfg
-		for _, e := range f.endpoints.All() {
-			stale = append(stale, e)
-		}
+		stale = slices.Collect(maps.Values(f.endpoints))
 	}
 	return stale
 }
@@ -95,25 +94,23 @@ func (c childConn) UpdateState(state balancer.State) {
 func (f *fleet) follow(children []endpointsharding.ChildState) *picker {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	previous := f.endpoints
-	for _, e := range previous.All() {
-		e.ready = false
+	for _, e := range f.endpoints {
+		e.listed, e.ready = false, false
 	}
-	f.endpoints = resolver.NewEndpointMap[*endpoint]()
-	p := &picker{fleet: f, earns: skipsEarned(f.cfg.MaxEjected)}
+	p := &picker{fleet: f, earns: skipsEarned(f.cfg.MaxEjected), ready: make([]route, 0, len(children))}
 	for _, child := range children {
-		e, known := previous.Get(child.Endpoint)
-		if !known {
-			e = f.newEndpointLocked(child.Endpoint)
-		}
-		f.endpoints.Set(child.Endpoint, e)
-		if e.ready = child.State.ConnectivityState == connectivity.Ready; e.ready {
+		e := f.endpointLocked(nameOf(child.Endpoint))
+		e.listed, e.ready = true, child.State.ConnectivityState == connectivity.Ready
+		if e.ready {
 			p.ready = append(p.ready, route{e, child.State.Picker})
 		}
 	}
-	for _, e := range previous.All() {
+	for name, e := range f.endpoints {
 		if !e.ready {
 			f.readmitLocked(e, ejection.Gone, "it is no longer connected")
+		}
+		if !e.listed {
+			delete(f.endpoints, name)
 		}
 	}
 	f.reviewLocked()

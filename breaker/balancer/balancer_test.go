@@ -16,6 +16,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"google.golang.org/grpc/codes"
 	testpb "google.golang.org/grpc/interop/grpc_testing"
+	"google.golang.org/grpc/resolver"
 
 	"github.com/spillway/spillway/breaker"
 	"github.com/spillway/spillway/breaker/balancer"
@@ -277,6 +278,20 @@ func TestResolverUpdates(t *testing.T) {
 
 		r.resolver.UpdateState(listing())
 		assert.Equal(t, 10, r.traffic(10, time.Second).failed)
+	})
+}
+
+func TestAnEndpointIsItsAddressesInAnyOrder(t *testing.T) {
+	run(t, setup{replicas: 2}, func(t *testing.T, r *rig) {
+		r.replicas[0].set(failing)
+		for _, addresses := range [][]resolver.Address{{{Addr: "0"}, {Addr: "2"}}, {{Addr: "2"}, {Addr: "0"}}} {
+			state := listing(1)
+			state.Endpoints = append(state.Endpoints, resolver.Endpoint{Addresses: addresses})
+			r.resolver.UpdateState(state)
+			r.traffic(200, 2*time.Second)
+			assert.Equal(t, []string{"0,2"}, r.ejected())
+		}
+		assert.Len(t, r.eventsOf("balancer"), 1)
 	})
 }
 

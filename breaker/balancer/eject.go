@@ -30,7 +30,7 @@ func (f *fleet) breakerChanged(e *endpoint, c breaker.Change) {
 // choice among them would be better than the weights'.
 func (f *fleet) reviewLocked() {
 	var ready, tripped int
-	for _, e := range f.endpoints.All() {
+	for _, e := range f.endpoints {
 		if e.ready {
 			ready++
 			if e.tripped.Load() {
@@ -39,7 +39,7 @@ func (f *fleet) reviewLocked() {
 		}
 	}
 	tooMany := float64(tripped)/float64(ready) > f.cfg.MaxEjected
-	for _, e := range f.endpoints.All() {
+	for _, e := range f.endpoints {
 		switch ejected := e.ejection.Load() != nil; {
 		case !e.ready:
 		case !e.tripped.Load():
@@ -98,7 +98,7 @@ func (f *fleet) reportTo(board *ejection.Board) {
 	defer f.mu.Unlock()
 	board.Answer()
 	previous := f.board.Swap(board)
-	for _, e := range f.endpoints.All() {
+	for _, e := range f.endpoints {
 		if c := e.ejection.Load(); c != nil {
 			if previous != nil {
 				previous.Withdraw(c)

@@ -2,6 +2,7 @@ package balancer
 
 import (
 	"errors"
+	"slices"
 	"strings"
 	"sync/atomic"
 	"time"
@@ -31,20 +32,35 @@ type endpoint struct {
 	// Written under the fleet's lock.
 	tripped  atomic.Bool                     // the breaker is not closed
 	ejection atomic.Pointer[ejection.Change] // nil while in service
+	listed   bool                            // by the resolver
 	ready    bool
 	why      string // the breaker last opened or closed
 }
 
-func (f *fleet) newEndpointLocked(resolved resolver.Endpoint) *endpoint {
-	addresses := make([]string, len(resolved.Addresses))
-	for i, a := range resolved.Addresses {
+// nameOf tells endpoints apart as grpc does: by their addresses, in any order.
+func nameOf(e resolver.Endpoint) string {
+	if len(e.Addresses) == 1 {
+		return e.Addresses[0].Addr
+	}
+	addresses := make([]string, len(e.Addresses))
+	for i, a := range e.Addresses {
 		addresses[i] = a.Addr
+	}
+	slices.Sort(addresses)
+	return strings.Join(addresses, ",")
+}
+
+// endpointLocked returns the endpoint of that name, which it adds if need be.
+func (f *fleet) endpointLocked(name string) *endpoint {
+	if e := f.endpoints[name]; e != nil {
+		return e
 	}
 	b, err := breaker.New(f.cfg.Breaker)
 	if err != nil {
 		panic("spillway: a breaker refused a config that it had passed: " + err.Error())
 	}
-	e := &endpoint{name: strings.Join(addresses, ","), breaker: b}
+	e := &endpoint{name: name, breaker: b}
+	f.endpoints[name] = e
 	e.askAt.Store(int64(breaker.Now()))
 	b.Listen(func(c breaker.Change) { f.breakerChanged(e, c) })
 	return e

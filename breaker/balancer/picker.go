@@ -64,6 +64,8 @@ func (p *picker) choose(call breaker.Call) (route, breaker.Permit) {
 		case !p.outweighed(r) || !skips.spend(burst):
 			permit, _ := r.allow(call)
 			return r, permit
+		default:
+			r.breaker.State() // a breaker finds its hung calls only when it is asked something
 		}
 	}
 	r := p.anyInService()

@@ -103,20 +103,23 @@ func TestAClientBacksOff(t *testing.T) {
 }
 
 func TestAChainServesWholeRequests(t *testing.T) {
-	x := fleet.Chain{KitOnAB: true, KitOnC: true, Slots: 10, Takes: 20 * ms, Length: 6 * sec}
-	got := simulate(t, x.Run)
-	assert.GreaterOrEqual(t, got.Whole, 0.85)
-	assert.GreaterOrEqual(t, got.Critical, 0.99)
-	assert.Zero(t, got.Opened)
+	// In the slower one, the first requests time out before the shedders take hold.
+	for _, x := range []fleet.Chain{{Slots: 10, Takes: 20 * ms, Length: 6 * sec}, {Slots: 4, Takes: 50 * ms, Length: 20 * sec}} {
+		x.KitOnAB, x.KitOnC = true, true
+		got := simulate(t, x.Run)
+		assert.GreaterOrEqual(t, got.Whole, 0.85)
+		assert.GreaterOrEqual(t, got.Critical, 0.99)
+		assert.Zero(t, got.Opened)
 
-	x.KitOnAB = false
-	assert.Less(t, simulate(t, x.Run).Whole, 0.85, "control")
+		x.KitOnAB = false
+		assert.Less(t, simulate(t, x.Run).Whole, 0.85, "control")
+	}
 }
 
 func retrying(kit bool, retries fleet.Retries) fleet.Surge {
 	return fleet.Surge{
 		Replicas: 2, Clients: 4, KitOnClients: kit, KitOnServers: kit, Retries: retries,
-		Slots: 2, Takes: 20 * ms, QueryTimeout: 200 * ms, Load: 3, Before: 2 * sec, During: 4 * sec, After: 8 * sec, Deadline: 2 * sec,
+		Slots: 8, Takes: 50 * ms, QueryTimeout: 300 * ms, Load: 3, Before: 2 * sec, During: 3 * sec, After: 6 * sec, Deadline: 2 * sec,
 	}
 }
 

@@ -145,8 +145,8 @@ func retriesTable(ctx context.Context) (page.Table, error) {
 	names := []string{"Spillway, with the budget", "the budget alone", "retries alone"}
 	var xs []Surge
 	for _, x := range []Surge{{KitOnClients: true, KitOnServers: true, Retries: Budgeted}, {Retries: Budgeted}, {Retries: WithoutBudget}} {
-		x.Replicas, x.Clients, x.Slots, x.Takes = 2, 4, 2, 20*time.Millisecond
-		x.QueryTimeout, x.Deadline = 200*time.Millisecond, 2*time.Second
+		x.Replicas, x.Clients, x.Slots, x.Takes = 2, 4, 8, 50*time.Millisecond
+		x.QueryTimeout, x.Deadline = 300*time.Millisecond, 2*time.Second
 		x.Load, x.Before, x.During, x.After = 3, 3*time.Second, 5*time.Second, 15*time.Second
 		dead := x
 		dead.Dead, dead.Load, dead.After = true, 0.6, 0

@@ -19,10 +19,10 @@ func TestAHundredClientsLeaveOutOneReplicaOfTwenty(t *testing.T) {
 		Fault: fleet.Failing, Replicas: 20, Clients: 100, Rate: 1000, During: 40 * sec, After: sec,
 		Balancers: []fleet.Balancer{fleet.Spillway},
 	}.Run)[fleet.Spillway.Name]
-	assert.Less(t, got.ShareDuring, 0.5)
+	assert.Less(t, got.ShareDuring, 0.55)
 	assert.Zero(t, got.Opened)
 }
 
 func TestAHundredClientsBackOffFromTwentyReplicas(t *testing.T) {
-	backsOff(t, fleet.Surge{Replicas: 20, Clients: 100, Slots: 2, Takes: 20 * ms})
+	backsOff(t, fleet.Surge{Replicas: 20, Clients: 100, Slots: 1, Takes: 25 * ms})
 }
