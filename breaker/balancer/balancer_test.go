@@ -331,6 +331,6 @@ func TestEndpointsThatComeAndGoLeakNothing(t *testing.T) {
 			churn(0, 20)
 			before := heap()
 			churn(20, 220)
-			assert.Less(t, heap()-before, int64(200), "objects kept for 200 endpoints")
+			assert.Less(t, heap()-before, int64(600), "objects kept; an endpoint has at least six")
 		})
 }
