@@ -245,6 +245,25 @@ func TestALateAnswerLeavesAPlainCall(t *testing.T) {
 	})
 }
 
+func TestARefusalWithHeadersDoesNotTurnCreditsOff(t *testing.T) {
+	inEachDirection(t, func(t *testing.T, d direction) {
+		var refused atomic.Bool
+		s := both(credits)
+		s.serverOptions = []grpc.ServerOption{grpc.ChainStreamInterceptor(
+			func(srv any, stream grpc.ServerStream, _ *grpc.StreamServerInfo, next grpc.StreamHandler) error {
+				assert.NoError(t, grpc.SetHeader(stream.Context(), metadata.Pairs("request-id", "7")))
+				if !refused.Swap(true) {
+					return status.Error(codes.PermissionDenied, "no")
+				}
+				return next(srv, stream)
+			})}
+		r := s.start(t)
+		_, err := r.open(t.Context(), d.kind).Recv()
+		require.Equal(t, codes.PermissionDenied, status.Code(err))
+		requireRest(t, r.requireExact(d, 10))
+	})
+}
+
 func TestACreditMethodWithoutTheRegistrarIsReportedOnce(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		r := setup{server: credits, noRegistrar: true}.start(t)

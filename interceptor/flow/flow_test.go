@@ -54,7 +54,8 @@ func TestLeavingTheLoopCancelsTheCall(t *testing.T) {
 		for _, d := range []direction{directions[0], directions[2]} {
 			t.Run(d.name, bubble(func(t *testing.T) {
 				stream, result := s.start(t).connect(d, (&flood{size: 1024}).run)
-				for range flow.Messages(stream) {
+				for _, err := range flow.Messages(stream) {
+					require.NoError(t, err)
 					break
 				}
 				assert.Error(t, <-result)

@@ -5,14 +5,18 @@ import (
 	"sync/atomic"
 	"testing"
 	"testing/synctest"
+	"time"
 
 	"github.com/grpc-ecosystem/go-grpc-middleware/v2/interceptors/recovery"
+	"github.com/grpc-ecosystem/go-grpc-middleware/v2/interceptors/retry"
 	"github.com/grpc-ecosystem/go-grpc-middleware/v2/interceptors/validator"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
+
+	"github.com/spillway/spillway/interceptor/flow"
 )
 
 // The validator also refuses an empty message, so it would trip over a frame.
@@ -126,6 +130,34 @@ func TestInterceptorsSeeEveryRealMessageAndNoFrame(t *testing.T) {
 				}
 			})
 		})
+	}
+}
+
+func TestCancelReachesACallThatAnInterceptorRetried(t *testing.T) {
+	for name, leave := range map[string]func(receiver){
+		"Messages": func(stream receiver) { flow.Messages(stream)(func(*message, error) bool { return false }) },
+		"From": func(stream receiver) {
+			flow.From(stream).Conflate().All()(func(*message, error) bool { return false })
+		},
+	} {
+		t.Run(name, bubble(func(t *testing.T) {
+			s := both(credits)
+			s.dialOptions = []grpc.DialOption{grpc.WithChainStreamInterceptor(retry.StreamClientInterceptor(retry.WithMax(2)))}
+			var failed atomic.Bool
+			stream, result := s.start(t).connect(directions[0], func(stream sender) error {
+				if !failed.Swap(true) {
+					return status.Error(codes.Unavailable, "once")
+				}
+				for ; ; time.Sleep(time.Second) {
+					if err := stream.Send(numbered(1, 0)); err != nil {
+						return err
+					}
+				}
+			})
+			require.Equal(t, codes.Unavailable, status.Code(<-result))
+			leave(stream)
+			assert.Equal(t, codes.Canceled, status.Code(<-result))
+		}))
 	}
 }
 

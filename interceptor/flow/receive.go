@@ -5,6 +5,7 @@ import (
 	"io"
 	"iter"
 	"sync"
+	"sync/atomic"
 
 	"google.golang.org/grpc"
 	"google.golang.org/protobuf/proto"
@@ -26,17 +27,31 @@ func Messages[T any](stream Receiver[T]) iter.Seq2[*T, error] {
 	// This is From(stream).All(), less the layers that cost a tenth of the time
 	// of a small message.
 	return func(yield func(*T, error) bool) {
-		if call := demand.Of(stream); call != nil {
-			defer call.Release()
-		} else if client, ok := stream.(grpc.ClientStream); ok {
-			defer abortBare(client)
-		}
+		var (
+			m   *T
+			err error
+		)
+		defer func() {
+			if err == nil {
+				release(stream)
+			}
+		}()
 		for {
-			m, err := stream.Recv()
-			if err == io.EOF || !yield(m, err) || err != nil { //nolint:errorlint // An error that wraps io.EOF is a failure.
+			if m, err = stream.Recv(); err == io.EOF || !yield(m, err) || err != nil { //nolint:errorlint // An error that wraps io.EOF is a failure.
 				return
 			}
 		}
+	}
+}
+
+// release gives up on a stream that has not ended.
+func release(stream demand.Stream) {
+	if call := demand.Of(stream); call != nil {
+		call.Release()
+	} else if client, ok := stream.(grpc.ClientStream); ok && client.Context().Err() == nil {
+		// No interceptor holds a cancel function, but gRPC aborts a stream whose
+		// message cannot be encoded.
+		_ = client.SendMsg(struct{ Unencodable chan struct{} }{})
 	}
 }
 
@@ -55,6 +70,13 @@ func From[T any](stream Receiver[T]) *backpressure.Stream[*T] {
 	call := demand.Of(stream)
 	if call == nil {
 		return fromBare(stream, src).WithSize(sizeOf)
+	}
+	src.Next = func(ctx context.Context) (*T, error) {
+		m, err := stream.Recv()
+		if err == nil && ctx.Err() != nil {
+			release(stream) // an interceptor that retries may have replaced the call
+		}
+		return m, err
 	}
 	if call.Link != nil {
 		src.Request = call.Link.Request
@@ -79,8 +101,7 @@ func From[T any](stream Receiver[T]) *backpressure.Stream[*T] {
 // fromBare is From for a call that does not pass through Spillway's interceptors.
 func fromBare[T any](stream Receiver[T], src backpressure.Source[*T]) *backpressure.Stream[*T] {
 	own := stream.Context()
-	client, ok := stream.(grpc.ClientStream)
-	if !ok {
+	if _, ok := stream.(grpc.ClientStream); !ok {
 		return backpressure.New(own, src)
 	}
 	// A client stream's context also ends when its last message has been read,
@@ -88,32 +109,28 @@ func fromBare[T any](stream Receiver[T], src backpressure.Source[*T]) *backpress
 	ctx, cancel := context.WithCancelCause(context.Background())
 	var (
 		receiving sync.Mutex
-		over      bool
+		over      atomic.Bool
 	)
 	src.Next = func(context.Context) (*T, error) {
 		receiving.Lock()
 		defer receiving.Unlock()
 		m, err := stream.Recv()
-		over = err != nil
+		over.Store(err != nil)
 		return m, err
 	}
 	context.AfterFunc(own, func() {
 		receiving.Lock()
 		defer receiving.Unlock()
-		if !over {
+		if !over.Load() {
 			cancel(own.Err())
 		}
 	})
-	src.Cancel = func() { abortBare(client) }
-	return backpressure.New(ctx, src)
-}
-
-// abortBare ends a call for which no interceptor holds a cancel function. gRPC
-// aborts a stream whose message cannot be encoded.
-func abortBare(stream grpc.ClientStream) {
-	if stream.Context().Err() == nil {
-		_ = stream.SendMsg(struct{ Unencodable chan struct{} }{})
+	src.Cancel = func() {
+		if !over.Load() {
+			release(stream)
+		}
 	}
+	return backpressure.New(ctx, src)
 }
 
 func sizeOf[T any](m *T) int {

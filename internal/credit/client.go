@@ -2,9 +2,7 @@ package credit
 
 import (
 	"context"
-	"io"
 	"slices"
-	"sync"
 	"time"
 
 	"google.golang.org/grpc"
@@ -39,10 +37,10 @@ func (ps *Peers) Open(ctx context.Context, d Dial) (grpc.ClientStream, *Link, er
 		if err != nil {
 			return nil, nil, err
 		}
-		return &queryStream{ClientStream: stream, peer: peer, method: d.Method, report: d.Heard}, nil, nil
+		return &queryStream{stream, learner{peer: peer, method: d.Method, report: d.Heard}}, nil, nil
 	}
 
-	s := &clientStream{peer: peer, method: d.Method}
+	s := &clientStream{learner: learner{peer: peer, method: d.Method, report: d.Heard}}
 	// The handler's headers come in a frame, so gRPC cannot fill in this option.
 	options := slices.DeleteFunc(slices.Clone(d.Options), func(o grpc.CallOption) bool {
 		h, ok := o.(grpc.HeaderCallOption)
@@ -66,7 +64,7 @@ func (ps *Peers) Open(ctx context.Context, d Dial) (grpc.ClientStream, *Link, er
 	if deadline, ok := ctx.Deadline(); ok {
 		wait = min(wait, time.Until(deadline)/4)
 	}
-	go s.awaitAnswer(time.AfterFunc(wait, s.losePatience), d.Heard)
+	go s.awaitAnswer(time.AfterFunc(wait, s.losePatience))
 	context.AfterFunc(ctx, s.releaseSender)
 	return s, l, nil
 }
@@ -74,9 +72,8 @@ func (ps *Peers) Open(ctx context.Context, d Dial) (grpc.ClientStream, *Link, er
 // clientStream is a call on which credits were offered.
 type clientStream struct {
 	grpc.ClientStream
-	link          Link
-	peer          *peer
-	method        string
+	link Link
+	learner
 	headerOptions []*metadata.MD
 
 	// Guarded by link.mu.
@@ -85,13 +82,13 @@ type clientStream struct {
 	ended     bool        // the caller has no more messages
 }
 
-func (s *clientStream) awaitAnswer(timer *time.Timer, report func(bool)) {
+func (s *clientStream) awaitAnswer(timer *time.Timer) {
 	md, _ := s.ClientStream.Header() // nil if the call ended without headers
 	timer.Stop()
 	answer := last(md[header])
 
-	if md != nil {
-		report(s.peer.heard(s.method, answer))
+	if answer != "" {
+		s.hear(answer)
 	}
 
 	l := &s.link
@@ -189,7 +186,7 @@ func (s *clientStream) SendMsg(m any) error {
 	}
 	s.ended = true
 	s.endLocked()
-	if err == io.EOF { //nolint:errorlint // As in gRPC, whose generated code would hide the status.
+	if isEOF(err) { // as in gRPC, whose generated code would hide the status.
 		return nil
 	}
 	return err
@@ -207,6 +204,9 @@ func (s *clientStream) CloseSend() error {
 
 func (s *clientStream) RecvMsg(m any) error {
 	err := s.link.receive(m)
+	if err == nil && s.firstMessage() && len(s.header[header]) == 0 {
+		s.hear("")
+	}
 	if !s.link.kind.ServerStreams {
 		err = s.finishSingle(err)
 	}
@@ -221,13 +221,13 @@ func (s *clientStream) RecvMsg(m any) error {
 // finishSingle does what gRPC does after reading a call's only reply, and
 // leaves undone because the call was opened as bidirectional.
 func (s *clientStream) finishSingle(err error) error {
-	switch err { //nolint:errorlint // An error that wraps io.EOF is a failure.
-	case nil:
-		if err := s.link.receive(&emptypb.Empty{}); err != io.EOF { //nolint:errorlint // See above.
+	switch {
+	case err == nil:
+		if err := s.link.receive(&emptypb.Empty{}); !isEOF(err) {
 			return err
 		}
 		return nil
-	case io.EOF:
+	case isEOF(err):
 		s.link.mu.Lock()
 		defer s.link.mu.Unlock()
 		if s.link.received == 0 {
@@ -253,25 +253,4 @@ func (s *clientStream) Header() (metadata.MD, error) {
 	md := metadata.Join(s.header, l.headers)
 	delete(md, header)
 	return md, nil
-}
-
-// queryStream is a plain call that learns from its headers whether the next one
-// should offer credits.
-type queryStream struct {
-	grpc.ClientStream
-	peer   *peer
-	method string
-	report func(bool)
-	learn  sync.Once
-}
-
-func (s *queryStream) RecvMsg(m any) error {
-	err := s.ClientStream.RecvMsg(m)
-	if err == nil {
-		s.learn.Do(func() {
-			md, _ := s.Header()
-			s.report(s.peer.heard(s.method, last(md[header])))
-		})
-	}
-	return err
 }

@@ -85,3 +85,37 @@ func (p *peer) setLocked(method string, v verdict) {
 	}
 	p.methods[method] = v
 }
+
+// learner is a call that tells what its server answered. Headers without an
+// answer mean nothing until a message follows, since any server may refuse a
+// call before it answers.
+type learner struct {
+	peer     *peer
+	method   string
+	report   func(credits bool)
+	received bool // the receiver's own
+}
+
+func (l *learner) hear(answer string) { l.report(l.peer.heard(l.method, answer)) }
+
+// firstMessage is called for each message received.
+func (l *learner) firstMessage() bool {
+	first := !l.received
+	l.received = true
+	return first
+}
+
+// queryStream is a plain call that learns whether the next should offer credits.
+type queryStream struct {
+	grpc.ClientStream
+	learner
+}
+
+func (s *queryStream) RecvMsg(m any) error {
+	err := s.ClientStream.RecvMsg(m)
+	if err == nil && s.firstMessage() {
+		md, _ := s.Header()
+		s.hear(last(md[header]))
+	}
+	return err
+}

@@ -72,9 +72,15 @@ func (l *Link) acceptLocked(r reading) bool {
 	return false
 }
 
+// isEOF reports whether err is the clean end of a stream. An error that wraps
+// io.EOF is a failure.
+func isEOF(err error) bool {
+	return err == io.EOF //nolint:errorlint // See above.
+}
+
 func (l *Link) wireEndedLocked(err error) {
 	l.wireErr = err
-	if l.isClient() || err != io.EOF { //nolint:errorlint // An error that wraps io.EOF is a failure.
+	if l.isClient() || !isEOF(err) {
 		return
 	}
 	// The client has half-closed, so no more grants can come.

@@ -5,6 +5,7 @@ import (
 	"io"
 	"reflect"
 	"strings"
+	"sync"
 	"time"
 
 	"google.golang.org/grpc"
@@ -89,6 +90,7 @@ type plainStream struct {
 	answer   string // goes out with the first message
 	single   bool   // gRPC no longer checks that there is exactly one request
 	heldOpen bool   // the client will not half-close until it gets headers
+	answered sync.Once
 	received bool
 }
 
@@ -98,8 +100,9 @@ func (s *plainStream) Context() context.Context { return s.ctx }
 // client's gRPC from retrying a failed call.
 func (s *plainStream) answerOnce() {
 	if s.answer != "" {
-		_ = s.SetHeader(metadata.Pairs(header, s.answer)) // without it the client stays plain
-		s.answer = ""
+		s.answered.Do(func() {
+			_ = s.SetHeader(metadata.Pairs(header, s.answer)) // without it the client stays plain
+		})
 	}
 }
 
@@ -114,6 +117,9 @@ func (s *plainStream) SendMsg(m any) error {
 }
 
 func (s *plainStream) RecvMsg(m any) error {
+	if s.answer == ready {
+		s.answerOnce() // before the handler can send its headers by way of its context
+	}
 	if !s.single {
 		return s.ServerStream.RecvMsg(m)
 	}
@@ -124,10 +130,10 @@ func (s *plainStream) RecvMsg(m any) error {
 	if err := s.ServerStream.RecvMsg(m); err != nil || s.heldOpen {
 		return requireRequest(err)
 	}
-	switch err := s.ServerStream.RecvMsg(m); err { //nolint:errorlint // An error that wraps io.EOF is a failure.
-	case io.EOF:
+	switch err := s.ServerStream.RecvMsg(m); {
+	case isEOF(err):
 		return nil
-	case nil:
+	case err == nil:
 		return status.Error(codes.Internal, "cardinality violation: received multiple request messages for non-client-streaming RPC")
 	default:
 		return err
@@ -137,7 +143,7 @@ func (s *plainStream) RecvMsg(m any) error {
 // requireRequest turns the result of reading a call's only request into what
 // gRPC would return.
 func requireRequest(err error) error {
-	if err == io.EOF { //nolint:errorlint // An error that wraps io.EOF is a failure.
+	if isEOF(err) {
 		return status.Error(codes.Internal, "cardinality violation: received no request message from non-client-streaming RPC")
 	}
 	return err

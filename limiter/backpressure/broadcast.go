@@ -37,7 +37,7 @@ func (b *Broadcast[T]) Conflate(ctx context.Context) *Stream[T] { return b.Buffe
 func (b *Broadcast[T]) ConflateBy(ctx context.Context, key func(T) string, cfg Config) *Stream[T] {
 	cfg.Overflow = cmp.Or(cfg.Overflow, Fail)
 	s := &Stream[T]{size: b.Size, chain: newChain(ctx, nil, nil)}
-	q := newQueue(s.chain, cfg, b.Size, key)
+	q := newQueue(s.chain, cfg, b.Size != nil, key)
 
 	b.mu.Lock()
 	defer b.mu.Unlock()
@@ -61,8 +61,12 @@ func (b *Broadcast[T]) ConflateBy(ctx context.Context, key func(T) string, cfg C
 func (b *Broadcast[T]) Publish(v T) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
+	if len(b.queues) == 0 {
+		return
+	}
+	e := newEntry(v, b.Size)
 	for q := range b.queues {
-		if err := q.put(v); err != nil {
+		if err := q.put(e); err != nil {
 			b.removeLocked(q, err)
 		}
 	}

@@ -56,7 +56,10 @@ func ExampleBroadcast() {
 	prices.Publish(price{"tea", 325})
 	prices.Close(nil)
 
-	for p := range latest.All() {
+	for p, err := range latest.All() {
+		if err != nil {
+			break
+		}
 		fmt.Println(p.symbol, p.cents)
 	}
 	fmt.Println("dropped:", latest.Stats().Dropped)

@@ -18,7 +18,6 @@ const unbounded = math.MaxInt64
 type queue[T any] struct {
 	cfg   Config
 	chain *chain
-	size  func(T) int    // may be nil
 	key   func(T) string // may be nil
 	// request passes demand on to the source. It may be nil, and is called unlocked.
 	request func(n int)
@@ -45,15 +44,15 @@ type queue[T any] struct {
 
 // newQueue returns a queue with unbounded demand. If cfg is bad, the queue has
 // already failed with the error that says so.
-func newQueue[T any](c *chain, cfg Config, size func(T) int, key func(T) string) *queue[T] {
-	q := &queue[T]{chain: c, size: size, key: key, asked: unbounded, drained: make(chan struct{})}
+func newQueue[T any](c *chain, cfg Config, sized bool, key func(T) string) *queue[T] {
+	q := &queue[T]{chain: c, key: key, asked: unbounded, drained: make(chan struct{})}
 	q.room.L, q.ready.L = &q.mu, &q.mu
 	if key != nil {
 		q.held.index = map[string]uint64{}
 	}
 	q.ended = q.drained
 	var err error
-	if q.cfg, err = cfg.complete(size != nil); err != nil {
+	if q.cfg, err = cfg.complete(sized); err != nil {
 		q.close(err)
 		c.halt(err)
 	}
@@ -92,14 +91,10 @@ func (q *queue[T]) wake() {
 	q.room.Signal()
 }
 
-// put adds v as the queue's Overflow says. An error tells the producer to stop.
-func (q *queue[T]) put(v T) error {
-	e := entry[T]{value: v}
-	if q.size != nil {
-		e.size = q.size(v)
-	}
+// put adds e as the queue's Overflow says. An error tells the producer to stop.
+func (q *queue[T]) put(e entry[T]) error {
 	if q.key != nil {
-		e.key = q.key(v)
+		e.key = q.key(e.value)
 	}
 	q.mu.Lock()
 	defer q.mu.Unlock()

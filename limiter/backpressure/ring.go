@@ -7,6 +7,14 @@ type entry[T any] struct {
 	key   string
 }
 
+// newEntry weighs v, if size is not nil.
+func newEntry[T any](v T, size func(T) int) entry[T] {
+	if size == nil {
+		return entry[T]{value: v}
+	}
+	return entry[T]{value: v, size: size(v)}
+}
+
 // ring holds entries in order, and finds them by key if index is not nil.
 type ring[T any] struct {
 	slots      []entry[T] // the length is a power of two

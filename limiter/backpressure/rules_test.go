@@ -154,7 +154,8 @@ func TestRule3_2_RequestMayBeCalledWhileHandlingAValue(t *testing.T) {
 		sub := (&counter{last: 50}).stream(t.Context()).Subscribe()
 		sub.Request(1)
 		var got []int
-		for v := range sub.All() {
+		for v, err := range sub.All() {
+			require.NoError(t, err)
 			got = append(got, v)
 			sub.Request(1)
 		}
@@ -167,7 +168,8 @@ func TestRule3_3_RequestingForEachValueDoesNotGrowTheStack(t *testing.T) {
 		sub := (&counter{last: 1000}).stream(t.Context()).Subscribe()
 		sub.Request(1)
 		depths := map[int]bool{}
-		for range sub.All() {
+		for _, err := range sub.All() {
+			require.NoError(t, err)
 			depths[runtime.Callers(0, make([]uintptr, 256))] = true
 			sub.Request(1)
 		}

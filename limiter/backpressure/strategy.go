@@ -10,7 +10,7 @@ import (
 // Buffer returns a stream that reads s ahead of the consumer, within cfg's
 // bounds. If cfg is bad, the stream's first signal is the error that says so.
 func (s *Stream[T]) Buffer(cfg Config) *Stream[T] {
-	q := newQueue(s.chain, cfg, s.size, nil)
+	q := newQueue[T](s.chain, cfg, s.size != nil, nil)
 	if cfg.Overflow != Block {
 		return s.pump(q)
 	}
@@ -33,7 +33,7 @@ func (s *Stream[T]) Conflate() *Stream[T] { return s.Buffer(latestOnly) }
 // starve the others. cfg bounds the keys that wait, and says what happens to
 // one more.
 func (s *Stream[T]) ConflateBy(key func(T) string, cfg Config) *Stream[T] {
-	return s.pump(newQueue(s.chain, cfg, s.size, key))
+	return s.pump(newQueue(s.chain, cfg, s.size != nil, key))
 }
 
 // CollectLatest calls work for the latest value, one call at a time, and
@@ -42,7 +42,7 @@ func (s *Stream[T]) ConflateBy(key func(T) string, cfg Config) *Stream[T] {
 // nil once the work on the last value is done.
 func (s *Stream[T]) CollectLatest(work func(context.Context, T) error) error {
 	defer s.Cancel()
-	q := newQueue(s.chain, latestOnly, s.size, nil)
+	q := newQueue[T](s.chain, latestOnly, s.size != nil, nil)
 	latest := s.pump(q)
 	var supersede context.CancelFunc
 	latest.src.Next = func(context.Context) (T, error) { return q.take(supersede) }
@@ -78,7 +78,7 @@ func (q *queue[T]) superseded() bool {
 
 // prefetch returns a stream that reads s ahead by a growing window.
 func (s *Stream[T]) prefetch() *Stream[T] {
-	q := newQueue(s.chain, readAhead, s.size, nil)
+	q := newQueue[T](s.chain, readAhead, s.size != nil, nil)
 	var window prefetch.Window
 	q.refill = func(e entry[T]) int64 {
 		window.Weigh(e.size)
@@ -113,7 +113,7 @@ func (s *Stream[T]) pump(q *queue[T]) *Stream[T] {
 				if err != nil {
 					return err
 				}
-				if err := q.put(v); err != nil {
+				if err := q.put(newEntry(v, s.size)); err != nil {
 					return err
 				}
 			}

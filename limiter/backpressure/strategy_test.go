@@ -51,7 +51,8 @@ func TestABlockingBufferAsksOnlyForItsRoom(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		source := &counter{last: 500}
 		s := source.stream(t.Context()).Buffer(backpressure.Config{Messages: 20})
-		for v := range s.All() {
+		for v, err := range s.All() {
+			require.NoError(t, err)
 			synctest.Wait()
 			require.LessOrEqual(t, int(source.requested.Load()), v+20)
 		}
@@ -119,7 +120,7 @@ func TestEveryValueIsDeliveredOrCounted(t *testing.T) {
 			}
 			require.Equal(t, errSource, err, "seed %d", seed)
 			require.True(t, slices.Contains(got, last), "seed %d", seed)
-			require.EqualValues(t, last, len(got)+int(s.Stats().Dropped), "seed %d", seed)
+			require.Equal(t, last, len(got)+int(s.Stats().Dropped), "seed %d", seed)
 		})
 	}
 }
@@ -144,7 +145,8 @@ func TestConflateHandsOverTheLatest(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		s := ticking(t.Context(), 25, 10*time.Millisecond, nil).Conflate()
 		var got []int
-		for v := range s.All() {
+		for v, err := range s.All() {
+			require.NoError(t, err)
 			got = append(got, v)
 			time.Sleep(101 * time.Millisecond)
 		}
@@ -192,7 +194,7 @@ func TestStallTimeout(t *testing.T) {
 		s := source.stream(t.Context()).Buffer(cfg)
 		time.Sleep(time.Minute - 1)
 		assert.Equal(t, backpressure.Stats{Backlog: 5}, s.Stats())
-		time.Sleep(2)
+		time.Sleep(2 * time.Nanosecond)
 		assert.Equal(t, backpressure.Stats{Dropped: 5, Stalled: true}, s.Stats())
 		assert.EqualValues(t, 1, source.cancels.Load())
 		_, err := s.Next()

@@ -61,7 +61,7 @@ func (s *Stream[T]) pull() (v T, err error) {
 // error; a clean end or a Cancel just ends the loop. Leaving the loop cancels
 // the stream.
 //
-// The producer may run ahead by a prefetch that starts at 16 values, doubles
+// The producer may run ahead by a prefetch that starts at 16 values, grows
 // while the consumer keeps up, and is capped at 16 MiB.
 func (s *Stream[T]) All() iter.Seq2[T, error] {
 	return func(yield func(T, error) bool) {

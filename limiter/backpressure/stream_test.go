@@ -50,7 +50,8 @@ func TestPrefetch(t *testing.T) {
 	}))
 	t.Run("shrinks when the consumer slows down", bubble(func(t *testing.T) {
 		source := new(counter)
-		for v := range source.stream(t.Context()).All() {
+		for v, err := range source.stream(t.Context()).All() {
+			require.NoError(t, err)
 			if v > 1000 {
 				time.Sleep(time.Second)
 			}
@@ -65,7 +66,8 @@ func TestPrefetch(t *testing.T) {
 func TestLeavingTheLoopCancels(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		source := new(counter)
-		for range source.stream(t.Context()).All() {
+		for _, err := range source.stream(t.Context()).All() {
+			require.NoError(t, err)
 			break
 		}
 		assert.EqualValues(t, 1, source.cancels.Load())

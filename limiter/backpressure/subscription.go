@@ -14,7 +14,7 @@ type Subscription[T any] struct {
 
 // Subscribe returns a subscription to s with no demand yet.
 func (s *Stream[T]) Subscribe() *Subscription[T] {
-	q := newQueue(s.chain, readAhead, s.size, nil)
+	q := newQueue[T](s.chain, readAhead, s.size != nil, nil)
 	return &Subscription[T]{s.pumpOnDemand(q, 0), q}
 }
 

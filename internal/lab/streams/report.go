@@ -23,11 +23,12 @@ func Parts() []Part {
 		{"download", throughput((*lane).download, 0)},
 		{"downloadFar", throughput((*lane).download, farRoundTrip)},
 		{"upload", throughput((*lane).upload, 0)},
+		{"chat", throughput((*lane).chat, 0)},
 		{"startUp", startUp},
 	}
 }
 
-//go:embed page.md.tmpl
+//go:embed report.md.tmpl
 var layout string
 
 // Report writes the page from each part's table.

@@ -75,12 +75,13 @@ type lane struct {
 
 func newLane(l level, size int, roundTrip time.Duration) (*lane, error) {
 	ln := &lane{level: l, size: size, uploaded: make(chan float64, 1),
-		pace: pace{warmUp: 40*time.Millisecond + 16*roundTrip, length: 100*time.Millisecond + 10*roundTrip}}
+		pace: pace{warmUp: 40*time.Millisecond + 35*roundTrip, length: 100*time.Millisecond + 10*roundTrip}}
 	var err error
 	ln.rig, err = l.start(&grpctest.Service{
 		Download: func(_ *request, stream grpctest.DownloadStream) error {
 			return produce(stream, &response{Payload: payload(size)})
 		},
+		Chat: func(stream grpctest.ChatStream) error { return produce(stream, &response{Payload: payload(size)}) },
 		Upload: func(stream grpctest.UploadStream) error {
 			rate, err := consume(l, ln.pace, stream)
 			ln.uploaded <- rate
@@ -92,6 +93,14 @@ func newLane(l level, size int, roundTrip time.Duration) (*lane, error) {
 
 func (ln *lane) download(ctx context.Context) (float64, error) {
 	stream, err := ln.StreamingOutputCall(ctx, &request{})
+	if err != nil {
+		return 0, err
+	}
+	return consume(ln.level, ln.pace, stream)
+}
+
+func (ln *lane) chat(ctx context.Context) (float64, error) {
+	stream, err := ln.FullDuplexCall(ctx)
 	if err != nil {
 		return 0, err
 	}
@@ -115,6 +124,9 @@ func throughput(run func(*lane, context.Context) (float64, error), roundTrip tim
 		// With almost no heap, how often the collector runs would depend on what
 		// each contestant happens to have in flight.
 		defer runtime.KeepAlive(make([]byte, 64<<20))
+		if roundTrip > 0 {
+			rounds = (rounds + 2) / 3 // each takes seven times as long
+		}
 		table := page.Table{{"Message", "Plain, messages/s", "Plain, MiB/s", "Local demand (target 95%)", "Credits (target 85%)"}}
 		for _, size := range sizes {
 			rates, err := race(run, size.bytes, roundTrip, rounds)
