@@ -81,7 +81,7 @@ func (c *Client) Stream() grpc.StreamClientInterceptor {
 	}
 }
 
-// Update replaces the config, or on an error changes nothing. Each call runs
+// Update replaces the config, or on an error changes nothing. Each attempt runs
 // wholly under the old config or the new. Breakers keep their state, permits
 // that are held drain, and listeners and overrides set from code stay.
 func (c *Client) Update(cfg ClientConfig) error {
