@@ -106,7 +106,7 @@ func testCreditsThrough(t *testing.T, start proxy) {
 	ctx, cancel := context.WithTimeout(t.Context(), 5*time.Minute)
 	defer cancel()
 
-	for range len(backends) {
+	for range backends {
 		sent.Store(0)
 		down, err := client.StreamingOutputCall(ctx, &request{}, grpc.WaitForReady(true))
 		require.NoError(t, err)

@@ -33,7 +33,7 @@ func consume[T any](l level, p pace, stream flow.Receiver[T]) (float64, error) {
 	messages := flow.Messages(stream)
 	if l == plain {
 		messages = func(yield func(*T, error) bool) {
-			for yield(stream.Recv()) { //nolint:revive // The condition does the work.
+			for yield(stream.Recv()) {
 			}
 		}
 	}
