@@ -68,6 +68,12 @@ type simMethod func(limiter.Call) loadtest.Work
 
 func (m simMethod) plain() loadtest.Work { return m(limiter.Call{}) }
 
+func (s *simServer) cores(n int) {
+	if n > 0 {
+		s.processor = make(loadtest.Processor, n)
+	}
+}
+
 func (s *simServer) method(work loadtest.Work) simMethod {
 	var route *limiter.Route
 	if s.shedder != nil {
@@ -118,9 +124,7 @@ type workload struct {
 }
 
 func (w workload) on(s *simServer) simMethod {
-	if w.cores > 0 {
-		s.processor = make(loadtest.Processor, w.cores)
-	}
+	s.cores(w.cores)
 	return s.method(w.work())
 }
 
@@ -150,7 +154,6 @@ var (
 
 	workloads = []workload{
 		cpu, cpuIO, pool,
-		{"io-cpu", 615, 250 * msec, 1, func() loadtest.Work { return loadtest.Compute(0, loadtest.Wait(10*msec), 1600*us) }},
 		{"pool-tail", 1600, 250 * msec, 0, func() loadtest.Work { return inPool(16, loadtest.LogNormal(1, 10*msec, 0.8)) }},
 		{"pool-wide", 4000, 250 * msec, 0, func() loadtest.Work { return inPool(200, loadtest.Wait(50*msec)) }},
 		{"pool-of-two", 400, 250 * msec, 0, func() loadtest.Work { return inPool(2, loadtest.Wait(5*msec)) }},

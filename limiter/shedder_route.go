@@ -170,7 +170,7 @@ func (r *Route) Observe(call Call) (p Permit, wouldShed bool) {
 	switch {
 	case overTotal || full && r.fixed > 0, crowded:
 		wouldShed = true
-	case !full || r.patient:
+	case !full:
 		r.credit = 0
 	case r.credit > 0:
 		r.credit--

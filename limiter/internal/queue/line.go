@@ -12,6 +12,9 @@ const (
 	// reserve is how many calls stay in an overloaded class however long they
 	// have waited, so that a slow server always finds one when it is free.
 	reserve = 4
+	// backlog is how many calls a tenant may send, without its calls ever being all
+	// served, before it counts as asking for more than its turns give it.
+	backlog = 12
 	// sharedFor is how long a class counts as shared after a second tenant was seen.
 	sharedFor = time.Second
 )
@@ -21,11 +24,12 @@ type line struct {
 	size  int
 	trend trend
 	// unjudged and spared hold every call by age. A spared call has outstayed
-	// overloadWait, and stays because its tenant asks for little.
+	// overloadWait, and stays because another tenant asks for more.
 	unjudged, spared sorted[*Waiter]
 
 	tenants     map[string]*tenant // only those with calls waiting, which bounds it
 	turns       sorted[*tenant]
+	backlogged  int // how many of them are
 	lastTenant  string
 	sharedUntil time.Duration
 }
@@ -33,6 +37,7 @@ type line struct {
 type tenant struct {
 	name          string
 	turn          uint64
+	sent          int // calls since it last had none waiting
 	byAge, byRank sorted[*Waiter]
 }
 
@@ -52,6 +57,9 @@ func (l *line) add(w *Waiter, now time.Duration) {
 		}
 		l.lastTenant = t.name
 	}
+	if t.sent++; t.sent == backlog {
+		l.backlogged++
+	}
 	w.tenant = t
 	t.byAge.add(w.seq, w)
 	t.byRank.add(w.rankKey(), w)
@@ -69,6 +77,9 @@ func (l *line) remove(w *Waiter) {
 	l.spared.remove(w.seq)
 	l.size--
 	if len(t.byAge) == 0 {
+		if t.sent >= backlog {
+			l.backlogged--
+		}
 		delete(l.tenants, t.name)
 		l.turns.remove(t.turn)
 	}
@@ -104,7 +115,7 @@ func (l *line) overdue(now time.Duration) *Waiter {
 		if now-w.since <= overloadWait {
 			break
 		}
-		if 2*l.load(w.tenant) >= l.size {
+		if w.tenant.sent >= backlog || l.backlogged == 0 || len(l.spared) >= max(backlog, len(l.unjudged)) {
 			// Refusing a request that is underway wastes the work done for it, so
 			// one that has not begun goes in its place.
 			if worst := w.tenant.byRank.first(); w.underway() && !worst.underway() {
@@ -120,10 +131,6 @@ func (l *line) overdue(now time.Duration) *Waiter {
 
 func (w *Waiter) underway() bool { return request.Rank(w.Rank)&request.Underway != 0 }
 
-// load is the size that the line would have if every tenant asked as much as t.
-func (l *line) load(t *tenant) int { return len(t.byAge) * len(l.tenants) }
-
 func (l *line) overShare(t *tenant, now time.Duration) bool {
-	return t.name != "" && now < l.sharedUntil && len(t.byAge) > 1 &&
-		(len(l.tenants) == 1 || 2*l.load(t) >= 3*l.size)
+	return t.name != "" && now < l.sharedUntil && t.sent >= backlog
 }

@@ -8,7 +8,7 @@ const memory = 2000
 // A baseline is what a route is like when nothing queues inside it.
 type baseline struct {
 	latency, spread float64
-	measured float64 // the latency as last measured, without the guesses of a failed trial
+	measured        float64 // the latency as last measured, without the guesses of a failed trial
 	weight          float64 // samples behind the latency; zero while unknown
 	rate            float64 // calls started a second
 	slowest         float64 // a slowly fading maximum of the latency

@@ -149,7 +149,7 @@ func (r *Rule) drain(w *window) {
 	case r.inFlight < r.inForce(r.now):
 		r.draining, r.stretch = false, window{}
 		r.settle()
-	case w.count >= 8 && w.started > w.count/2 && w.length > 10*w.latency():
+	case w.count >= 8 && w.started > w.count/2 && w.length > 10*w.latency() && !w.failing():
 		// The limit is not being enforced, and the route is steady without it.
 		r.lift()
 	}
@@ -185,7 +185,7 @@ func (r *Rule) adjust(w *window) {
 
 	queueless := slowdown < (1+headroom)/2
 	if queueless {
-		r.capacity, r.boost = max(r.capacity, rate), min(max(2*r.boost, 0.08), 1)
+		r.capacity, r.boost = max(r.capacity, rate*(1-w.noise())), min(max(2*r.boost, 0.08), 1)
 		if r.failed {
 			r.capacity = max(r.capacity, r.base.rate)
 		}

@@ -22,7 +22,7 @@ type episode struct {
 	// The episode is cut into stretches, each to be compared with the last.
 	older, newer window
 	olderNumber  float64
-	flats int // stretches in a row that brought no more throughput
+	flats        int // stretches in a row that brought no more throughput
 }
 
 // watchStarts catches a surge on a route whose latency is known. It need not wait
@@ -91,7 +91,7 @@ func (r *Rule) judge(e *episode, w *window) {
 	queued := w.fastest > r.base.latency && w.fastest-e.first.fastest > rise/2
 	surge := r.base.surged(e.all.started, e.all.length) && r.inFlight > 2*r.pace.rate()*r.base.latency
 	switch {
-	case surge && queued && (flat || e.all.served() < 1.2*e.before), surge && flat && r.base.settled:
+	case surge && queued && (flat || e.all.served() < 1.2*e.before):
 		r.suspect(e.all.served())
 	case flat && (e.flats >= 3 || queued && e.flats == 2):
 		// A dependency that is getting slower looks the same, and a trial stops the route

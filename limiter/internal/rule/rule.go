@@ -48,17 +48,17 @@ const (
 
 // A Rule is not safe for concurrent use.
 type Rule struct {
-	group    *Group
-	now      float64
-	started  float64
-	inFlight float64
-	classes  uint8   // those of the last window
-	progress float64 // when a call last ended, or the route was last idle
-	window   window
-	base     baseline
-	pace     pace
-	shortcuts int // calls in a row that ended far sooner than the baseline
-	cleared  float64 // the calls in flight at the last trial, if it failed
+	group     *Group
+	now       float64
+	started   float64
+	inFlight  float64
+	classes   uint8   // those of the last window
+	progress  float64 // when a call last ended, or the route was last idle
+	window    window
+	base      baseline
+	pace      pace
+	shortcuts int     // calls in a row that ended far sooner than the baseline
+	cleared   float64 // the calls in flight at the last trial, if it failed
 
 	state    state
 	detector // while free
@@ -79,7 +79,9 @@ func (r *Rule) Limit(now time.Duration) int {
 
 // Unsure reports whether a growing queue may be the limit's own doing, or chance:
 // the limit is an experiment, or the load is no more than the route has coped with.
-func (r *Rule) Unsure() bool { return r.state == trial || r.state == limited && (r.probing || r.usualLoad()) }
+func (r *Rule) Unsure() bool {
+	return r.state == trial || r.state == limited && (r.probing || r.usualLoad())
+}
 
 // Latency returns the mean latency when nothing queues, and one that few calls
 // beat. Both are zero until known.
@@ -90,7 +92,7 @@ func (r *Rule) Latency() (mean, least time.Duration) {
 		least = time.Duration(float64(least) * r.headroom())
 	}
 	if r.state == trial { // the route may really be as slow as it looked
-		seconds = max(seconds, r.entry/r.capacity/2*float64(time.Second))
+		seconds = max(seconds, r.entry/r.capacity*float64(time.Second))
 	}
 	return time.Duration(seconds), least
 }

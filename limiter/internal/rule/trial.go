@@ -1,5 +1,7 @@
 package rule
 
+import "math"
+
 // A suspicion is a limit on trial. What a route shows before it is limited can
 // mislead, so a new limit holds calls back but refuses none until the route has
 // kept its throughput with half as many in flight, or fewer.
@@ -40,11 +42,13 @@ func (r *Rule) plausible(latency, capacity float64) float64 {
 func (r *Rule) review() {
 	s := &r.stretch
 	expected := s.length * r.capacity
-	if max(expected, s.count) < max(12, r.entry/6) || s.length < r.base.latency {
+	if max(expected, s.count) < max(12, r.entry/6) || s.length < r.base.latency*(1+min(2*r.base.spread, 1)) {
 		return
 	}
-	if s.count < expected/2 && (r.draining || r.group.alone(r.now) || !r.group.draining(r.now)) {
-		r.acquit(s)
+	if s.count < 0.6*expected && (r.draining || r.group.alone(r.now) || !r.group.draining(r.now)) {
+		if expected-s.count > 3*math.Sqrt(expected) { // else the stretch goes on, until it is clear
+			r.acquit(s)
+		}
 		return
 	}
 	r.whole.add(s)
@@ -78,6 +82,9 @@ func (r *Rule) acquit(w *window) {
 		latency := w.area / max(w.count, 1)
 		if r.draining { // the calls left are the slowest
 			latency = min(latency, max(2*b.latency, w.inFlight()/r.capacity))
+			if b.proven { // and this may be chance
+				latency = min(latency, 1.5*b.latency)
+			}
 		}
 		b.latency, b.proven = max(b.latency, latency), false
 	}

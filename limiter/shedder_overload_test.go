@@ -1,0 +1,193 @@
+package limiter_test
+
+import (
+	"context"
+	"fmt"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+
+	"github.com/spillway/spillway/internal/loadtest"
+	"github.com/spillway/spillway/limiter"
+)
+
+func TestShedderHoldsGoodputThroughASurge(t *testing.T) {
+	const from, held, to = sec, 1300 * msec, 4 * sec
+	for _, w := range workloads {
+		t.Run(w.name, func(t *testing.T) {
+			surge := w.under(phase(0.6, from), phase(3, to-from), phase(0.6, sec))
+			calls := surge.run(t, true)[0]
+			calm, during, inHand := calls.Sent(0, from), calls.Sent(from, to), calls.Sent(held, to)
+
+			assert.Zero(t, calm.Share(loadtest.Refused))
+			assert.Greater(t, calls.Goodput(from, to), 0.93*w.capacity)
+			assert.Less(t, during.Share(loadtest.Late), 0.005)
+			assert.NotEmpty(t, during.Where(func(r loadtest.Result) bool { return loadtest.Refused(r) && r.Sent+r.Took < held }), "it takes hold")
+			assert.LessOrEqual(t, inHand.Latency(0.5), max(calm.Latency(0.5), 10*msec)+12*msec)
+			assert.LessOrEqual(t, inHand.Latency(0.99), max(2*calm.Latency(0.99), calm.Latency(0.99)+25*msec))
+			assert.Empty(t, calls.Sent(to+300*msec, time.Hour).Where(loadtest.Refused), "it lets go")
+
+			control := w.under(phase(3, sec)).run(t, false)[0]
+			assert.Greater(t, control.Share(loadtest.Late), 0.3)
+		})
+	}
+}
+
+func TestShedderHoldsAtTenTimesCapacity(t *testing.T) {
+	for _, w := range []workload{cpu, cpuIO, pool} {
+		t.Run(w.name, func(t *testing.T) {
+			surge := w.under(phase(0.6, 500*msec), phase(10, sec))
+			assert.Greater(t, surge.run(t, true)[0].Goodput(500*msec, 1500*msec), 0.75*w.capacity)
+		})
+	}
+}
+
+func TestShedderHoldsWhenItStartsOverloaded(t *testing.T) {
+	for _, w := range workloads {
+		t.Run(w.name, func(t *testing.T) {
+			calls := w.under(phase(3, 3*sec)).run(t, true)[0]
+			assert.Greater(t, calls.Goodput(sec, 3*sec), 0.85*w.capacity)
+			assert.Less(t, calls.Sent(sec, 3*sec).Share(loadtest.Late), 0.005)
+		})
+	}
+}
+
+func TestShedderStaysLevelForTenMinutes(t *testing.T) {
+	w := workload{"", 80, sec, 0, func() loadtest.Work { return inPool(4, loadtest.LogNormal(1, 50*msec, 0.3)) }}
+	calls := w.under(phase(0.6, 10*sec), phase(3, 10*time.Minute)).run(t, true)[0]
+	first := calls.Sent(20*sec, time.Minute).Latency(0.5)
+	for from := time.Minute; from < 10*time.Minute; from += time.Minute {
+		assert.Greater(t, calls.Goodput(from, from+time.Minute), 0.95*w.capacity, from)
+		assert.Less(t, calls.Sent(from, from+time.Minute).Latency(0.5), first*5/4, "the baseline must not creep")
+	}
+}
+
+func TestShedderFollowsAChangeOfCapacity(t *testing.T) {
+	for _, tc := range []struct {
+		name          string
+		before, after time.Duration
+		rate          float64
+	}{
+		{"it halves under the usual load", 10 * msec, 20 * msec, 750},
+		{"it falls to a tenth under the usual load", 10 * msec, 100 * msec, 600},
+		{"it falls during overload", 10 * msec, 30 * msec, 2000},
+		{"it rises during overload", 30 * msec, 10 * msec, 2000},
+	} {
+		t.Run(tc.name, func(t *testing.T) {
+			w := workload{"", 1, 250 * msec, 0, func() loadtest.Work {
+				return inPool(10, loadtest.After(2*sec, loadtest.Wait(tc.before), loadtest.Wait(tc.after)))
+			}}
+			load, capacity := w.under(phase(tc.rate, 9*sec)), 10/tc.after.Seconds()
+			assert.Greater(t, load.run(t, true)[0].Goodput(6*sec, 9*sec), 0.9*capacity)
+			assert.Less(t, load.run(t, false)[0].Goodput(6*sec, 9*sec), 0.5*capacity, "control")
+		})
+	}
+}
+
+func TestShedderHoldsRoutesThatShareABottleneck(t *testing.T) {
+	const routes = 4
+	each := scenario(func(s *simServer) (flows []loadtest.Flow) {
+		work := pool.work()
+		for range routes {
+			flows = append(flows, pool.flow(s.method(work).plain(), phase(0.6/routes, sec), phase(3.0/routes, 15*sec)))
+		}
+		return flows
+	}).run(t, true)
+
+	var total float64
+	for _, calls := range each {
+		goodput := calls.Goodput(10*sec, 16*sec)
+		total += goodput
+		assert.Greater(t, goodput, pool.capacity/routes/2)
+		assert.Less(t, calls.Sent(10*sec, 16*sec).Latency(0.5), 35*msec, "no route takes the others' queue for its baseline")
+	}
+	assert.Greater(t, total, 0.9*pool.capacity)
+}
+
+func TestStuckRouteLeavesTheOthersAlone(t *testing.T) {
+	// Both routes need one of 150 workers, and the stuck one never gives its back early.
+	load := scenario(func(s *simServer) []loadtest.Flow {
+		workers, quick := make(loadtest.Pool, 150), loadtest.Wait(10*msec)
+		stuck := s.method(workers.Do(loadtest.After(sec, quick, loadtest.After(9*sec, loadtest.Hang, quick))))
+		return []loadtest.Flow{
+			{Phases: []loadtest.Phase{phase(200, 12*sec)}, Deadline: 250 * msec, Call: s.method(workers.Do(quick)).plain()},
+			{Phases: []loadtest.Phase{phase(400, 12*sec)}, Deadline: sec, Call: stuck.plain()},
+		}
+	})
+	protected := load.run(t, true)
+	assert.Greater(t, protected[0].Sent(3*sec, 9*sec).Share(loadtest.Served), 0.99)
+	assert.Greater(t, protected[1].Sent(11*sec, 12*sec).Share(loadtest.Served), 0.99, "it comes back")
+	assert.Less(t, load.run(t, false)[0].Sent(3*sec, 9*sec).Share(loadtest.Served), 0.5, "control")
+}
+
+func TestStuckRouteWithoutDeadlinesStopsGrowing(t *testing.T) {
+	var stuck, peak atomic.Int64
+	w := workload{"", 500, 0, 0, func() loadtest.Work {
+		start := time.Now()
+		return loadtest.After(sec, loadtest.Wait(10*msec), func(context.Context) error {
+			peak.Store(max(peak.Load(), stuck.Add(1)))
+			defer stuck.Add(-1)
+			time.Sleep(max(8*sec-time.Since(start), 10*msec))
+			return nil
+		})
+	}}
+	calls := w.under(phase(1, 10*sec)).run(t, true)[0]
+	assert.Less(t, peak.Load(), int64(700), "of the 3,500 sent while it was stuck")
+	assert.Empty(t, calls.Sent(9*sec, 10*sec).Where(loadtest.Refused))
+}
+
+func TestCriticalCallsAreServedUnderOverload(t *testing.T) {
+	for _, w := range []workload{cpu, cpuIO, pool} {
+		for _, ownRoute := range []bool{false, true} {
+			t.Run(fmt.Sprintf("%s, own route %v", w.name, ownRoute), func(t *testing.T) {
+				load := func(p limiter.Priority) scenario {
+					return func(s *simServer) []loadtest.Flow {
+						work := w.work()
+						s.cores(w.cores)
+						normal := s.method(work)
+						favoured := normal
+						if ownRoute {
+							favoured = s.method(work)
+						}
+						return []loadtest.Flow{
+							w.flow(favoured(limiter.Call{Priority: p}), phase(0.1, sec), phase(0.5, 3*sec)),
+							w.flow(normal.plain(), phase(0.5, sec), phase(2.5, 3*sec)),
+						}
+					}
+				}
+				calls := load(limiter.Critical).run(t, true)
+				assert.GreaterOrEqual(t, calls[0].Share(loadtest.Served), 0.999)
+				assert.Greater(t, calls[0].Goodput(sec, 4*sec)+calls[1].Goodput(sec, 4*sec), 0.93*w.capacity)
+				assert.Less(t, load(limiter.Normal).run(t, true)[0].Share(loadtest.Served), 0.9, "control")
+			})
+		}
+	}
+}
+
+func TestNoisyTenantDoesNotStarveQuietOnes(t *testing.T) {
+	for _, w := range []workload{cpu, pool} {
+		t.Run(w.name, func(t *testing.T) {
+			load := func(keyed bool) scenario {
+				return func(s *simServer) (flows []loadtest.Flow) {
+					m := w.on(s)
+					for i, rate := range []float64{2.6, 0.1, 0.1, 0.1, 0.1} {
+						var call limiter.Call
+						if keyed {
+							call.Request = tenant(fmt.Sprint(i))
+						}
+						flows = append(flows, w.flow(m(call), phase(0.1, sec), phase(rate, 3*sec)))
+					}
+					return flows
+				}
+			}
+			calls := load(true).run(t, true)
+			for _, quiet := range calls[1:] {
+				assert.Greater(t, quiet.Share(loadtest.Served), 0.97)
+			}
+			assert.ErrorIs(t, calls[0].Sent(2*sec, 3*sec).Where(loadtest.Refused)[0].Err, limiter.ErrOverShare)
+			assert.Less(t, load(false).run(t, true)[1].Share(loadtest.Served), 0.7, "control")
+		})
+	}
+}
