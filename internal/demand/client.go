@@ -68,6 +68,15 @@ func (s *ClientStream) SendMsg(m any) error {
 	return s.call.stall.leave(s.ClientStream.SendMsg(m))
 }
 
+// CloseSend does nothing once the call is cancelled. The close could overtake the
+// cancel, and the handler would take an upload that was cut short for a whole one.
+func (s *ClientStream) CloseSend() error {
+	if s.call.Live.Err() != nil {
+		return nil
+	}
+	return s.ClientStream.CloseSend()
+}
+
 // RecvMsg fills m with the next message.
 func (s *ClientStream) RecvMsg(m any) error {
 	return s.call.stall.explain(s.ClientStream.RecvMsg(m))
