@@ -74,7 +74,7 @@ func Serve(stream grpc.ServerStream, t Terms, handler func(grpc.ServerStream) er
 		reroutedTransport{grpc.ServerTransportStreamFromContext(ctx), s})}
 	context.AfterFunc(ctx, func() { s.link.cancel(ctx) })
 	// After a panic too, since whoever recovers it will send a status.
-	defer s.finish(t.Linger)
+	defer func() { s.finish(s.linger(t.Linger)) }()
 	return handler(s)
 }
 

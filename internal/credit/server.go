@@ -101,7 +101,7 @@ func (s *ServerStream) AwaitCredit() error {
 // flushHeaderLocked sends the handler's headers, unless that was done.
 func (s *ServerStream) flushHeaderLocked() {
 	l := &s.link
-	for !s.headerSent && l.phase == pending && !l.kind.ClientStreams && l.err == nil && l.wireErr == nil {
+	for !s.headerSent && len(s.header) == 0 && l.phase == pending && !l.kind.ClientStreams && l.err == nil && l.wireErr == nil {
 		l.advanceLocked() // a client that has not agreed gets no frame it can do without
 	}
 	if !s.headerSent && (l.phase != lapsed || len(s.header) > 0) {
@@ -137,6 +137,17 @@ func (s *ServerStream) addHeader(md metadata.MD, send bool) error {
 		s.link.postLocked(headersFrame(s.header))
 	}
 	return nil
+}
+
+// linger returns how long to wait for the last frames. With no message sent, the
+// handler's headers may be among them, which a short limit must not lose.
+func (s *ServerStream) linger(limit time.Duration) time.Duration {
+	s.link.mu.Lock()
+	defer s.link.mu.Unlock()
+	if s.link.sent == 0 && len(s.header) > 0 {
+		return max(limit, patience)
+	}
+	return limit
 }
 
 // finish sends what is due and the end frame, and waits at most limit for that.
