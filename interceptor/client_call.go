@@ -220,6 +220,7 @@ func (c *clientCall) judge(result breaker.Outcome, cause string) {
 	default:
 		m.ignored.Add(1)
 	}
+	c.method.target.board.AskAgain()
 	c.settle(result, cause)
 }
 

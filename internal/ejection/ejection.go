@@ -4,7 +4,7 @@
 // grpc builds a balancer from a name and shows it nothing of an interceptor but
 // each call's context, so that is where the two meet. Adding to a context
 // allocates. Until a balancer has answered, a [Board] therefore does it for one
-// call a second, and a Client without the balancer pays next to nothing.
+// call a second and after a failure, so a Client without the balancer pays next to nothing.
 package ejection
 
 import (
@@ -62,6 +62,10 @@ func (b *Board) Wants(now breaker.Instant) bool {
 	return b.answered.Load() ||
 		(asked == 0 || now.Sub(breaker.Instant(asked)) >= time.Second) && b.asked.CompareAndSwap(asked, int64(now))
 }
+
+// AskAgain makes the next call carry the board. A call that did not succeed may
+// have ended before any balancer saw it, and ejections may be about to begin.
+func (b *Board) AskAgain() { b.asked.Store(0) }
 
 // Answer says that a balancer reads the calls of this target.
 func (b *Board) Answer() { b.answered.Store(true) }
