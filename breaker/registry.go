@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"hash/maphash"
 	"iter"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -17,6 +18,8 @@ const Overflow = "(other)"
 
 const (
 	defaultEntries = 10_000
+	// maxName is the longest name, in bytes, that gets an entry of its own.
+	maxName = 1024
 	// evictAfter is long enough for a method called once a minute to keep its window.
 	evictAfter = 10 * time.Minute
 	evictEvery = time.Minute
@@ -31,7 +34,8 @@ type Entry interface {
 // A Registry holds an entry for each target and name, in bounded memory
 // whatever names it is asked for. When it is full it evicts the entries that
 // have been idle for ten minutes and are not pinned; while there are none, new
-// names share their target's [Overflow] entry. It is safe for concurrent use.
+// names share their target's [Overflow] entry, as names of more than 1,024 bytes
+// always do. It is safe for concurrent use.
 type Registry[E Entry] struct {
 	table   atomic.Pointer[table[E]]
 	full    atomic.Bool
@@ -73,6 +77,9 @@ func NewRegistry[E Entry](limit int, create func(target, name string) E) (*Regis
 func (r *Registry[E]) Get(target, name string) E {
 	if n := r.find(target, name); n != nil {
 		return n.entry
+	}
+	if len(name) > maxName {
+		return r.Get(target, Overflow)
 	}
 	if r.full.Load() {
 		if int64(Now()) >= r.evictAt.Load() {
@@ -134,6 +141,7 @@ func (r *Registry[E]) add(target, name string) E {
 	if n != nil {
 		return n.entry
 	}
+	name = strings.Clone(name) // it may be a slice of something large
 	n = &node[E]{hash: r.hash(target, name), target: target, name: name, entry: r.create(target, name), lastUsed: Now()}
 	if t := r.table.Load(); 2*(r.named+r.shared+1) > len(*t) {
 		r.rebuildLocked(2*len(*t), nil)

@@ -20,7 +20,7 @@ const (
 	defaultMaxBytes = 16 << 20
 
 	// entryOverhead is about what an entry costs beyond its key and messages.
-	entryOverhead = 256
+	entryOverhead = 384
 
 	forgottenSlots = 1024
 )

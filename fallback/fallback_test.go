@@ -202,7 +202,7 @@ func TestDynamicAndUntypedFunctions(t *testing.T) {
 func TestBadFallbacksAreErrors(t *testing.T) {
 	_, err := fallback.NewCache(fallback.CacheConfig[*text]{MaxAge: -1, MaxBytes: 10})
 	assert.EqualError(t, err, "Key is nil, want a function that names the user and the question; "+
-		"MaxAge is -1ns, want 0 or more; MaxBytes is 10, want 512 or more")
+		"MaxAge is -1ns, want 0 or more; MaxBytes is 10, want 768 or more")
 
 	for want, f := range map[string]*fallback.Fallback{
 		"a nil reply":     fallback.Reply[*text](nil),

@@ -1,6 +1,7 @@
 package credit
 
 import (
+	"hash/maphash"
 	"runtime"
 	"sync"
 	"time"
@@ -27,7 +28,8 @@ type Peers struct {
 type peer struct {
 	mu      sync.Mutex
 	foreign bool // the last server heard from does not know the protocol
-	methods map[string]verdict
+	seed    maphash.Seed
+	methods map[uint64]verdict // by hash, since a name may be of any length
 }
 
 type verdict struct {
@@ -39,18 +41,20 @@ func (ps *Peers) of(conn *grpc.ClientConn) *peer {
 	key := weak.Make(conn)
 	p, ok := ps.byConn.Load(key)
 	if !ok {
-		if p, ok = ps.byConn.LoadOrStore(key, &peer{methods: map[string]verdict{}}); !ok {
+		if p, ok = ps.byConn.LoadOrStore(key, &peer{seed: maphash.MakeSeed(), methods: map[uint64]verdict{}}); !ok {
 			runtime.AddCleanup(conn, func(key weak.Pointer[grpc.ClientConn]) { ps.byConn.Delete(key) }, key)
 		}
 	}
 	return p.(*peer) // Nothing else is stored.
 }
 
+func (p *peer) key(method string) uint64 { return maphash.String(p.seed, method) }
+
 // plain reports whether a call to method should go without an offer.
 func (p *peer) plain(method string) bool {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if v, ok := p.methods[method]; ok {
+	if v, ok := p.methods[p.key(method)]; ok {
 		return v.plain
 	}
 	return p.foreign
@@ -62,7 +66,7 @@ func (p *peer) silent(method string) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.foreign = true
-	p.setLocked(method, verdict{true, p.methods[method].until})
+	p.setLocked(method, verdict{true, p.methods[p.key(method)].until})
 }
 
 // heard notes the answer, which may be empty, in a server's response headers.
@@ -73,17 +77,17 @@ func (p *peer) heard(method, answer string) bool {
 	p.foreign = answer == ""
 	if answer != accepted && answer != ready {
 		p.setLocked(method, verdict{true, time.Now().Add(quarantine)})
-	} else if !time.Now().Before(p.methods[method].until) {
+	} else if !time.Now().Before(p.methods[p.key(method)].until) {
 		p.setLocked(method, verdict{})
 	}
-	return !p.methods[method].plain
+	return !p.methods[p.key(method)].plain
 }
 
 func (p *peer) setLocked(method string, v verdict) {
-	if _, ok := p.methods[method]; !ok && len(p.methods) >= maxMethods {
+	if _, ok := p.methods[p.key(method)]; !ok && len(p.methods) >= maxMethods {
 		clear(p.methods)
 	}
-	p.methods[method] = v
+	p.methods[p.key(method)] = v
 }
 
 // learner is a call that tells what its server answered. Headers without an
