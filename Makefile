@@ -8,7 +8,11 @@ LAB     := internal/lab
 MODULES := . $(LAB)
 PKG     ?= ./...
 
-.PHONY: help test lint fmt proto check-proto check-tidy check-platforms integration bench overload streams fleet
+NODE_PEER := $(LAB)/interop/testdata
+SEED      ?= 1
+FUZZTIME  ?= 30s
+
+.PHONY: help test lint fmt proto check-proto check-tidy check-platforms integration soak fuzz bench overload streams fleet
 
 help: ## List the targets.
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "  %-16s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -44,11 +48,22 @@ check-platforms: ## Build for Linux, macOS and Windows on amd64 and arm64, and t
 	done; done
 	GOARCH=386 go test -timeout 20m ./...
 
-integration: bin/grpcurl ## Run the tests that need other programs; .ci/run lists them.
+integration: bin/grpcurl $(NODE_PEER)/node_modules ## Run the tests that need other programs; .ci/run lists them.
 	PATH="$(CURDIR)/bin:$$PATH" go -C $(LAB) test -tags integration -p 1 -timeout 20m $(PKG)
 
 bin/grpcurl:
 	GOBIN="$(CURDIR)/bin" go install $(GRPCURL)
+
+$(NODE_PEER)/node_modules: $(NODE_PEER)/package-lock.json
+	npm ci --prefix $(NODE_PEER) --ignore-scripts --no-audit --no-fund
+
+soak: ## Run the chaos test for ten minutes. For other calls and upsets: make soak SEED=7
+	go test -race -count 1 -v -timeout 30m ./internal/soak -soak 5m -seed $(SEED)
+
+fuzz: ## Run every fuzz test for FUZZTIME.
+	@set -e; git grep '^func Fuzz' '*_test.go' | sed -E 's|/[^/]*:func ([^(]*).*| \1|' | while read -r dir name; do \
+		(set -x; go test ./$$dir -run '^$$' -fuzz "^$$name$$" -fuzztime $(FUZZTIME)); \
+	done
 
 bench: ## Measure the cost of a call beside other libraries.
 	go -C $(LAB) run ./cmd/cost
