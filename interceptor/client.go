@@ -23,6 +23,7 @@ type Client struct {
 	methods *breaker.Registry[*clientMethod]
 	targets clientTargets
 	report  reporter
+	reload  lastReload
 	peers   credit.Peers
 	scratch sync.Pool // of *unaryScratch
 
@@ -105,6 +106,11 @@ func (c *Client) Update(cfg ClientConfig) error {
 
 // Config returns a copy of the config in force, as it was given.
 func (c *Client) Config() ClientConfig { return c.rules.Load().config.clone() }
+
+// NoteReload records how an attempt to load the config from outside ended. An
+// error shows in snapshots, and so on the live page and in the metrics, until a
+// nil one is noted. Package config calls it; a loader of your own can too.
+func (c *Client) NoteReload(err error) { c.reload.note(err) }
 
 // Listen adds a listener, until stop is called.
 func (c *Client) Listen(l Listener) (stop func()) { return c.report.listen(l) }

@@ -23,6 +23,8 @@ type ClientSnapshot struct {
 	Overrides []Override
 	// Unmatched are the names in Methods and Overrides that no call has matched.
 	Unmatched []string
+	// ReloadError is why the last reload of the config failed, or empty if it did not.
+	ReloadError string
 }
 
 // TargetSnapshot is the state that the methods of a target share.
@@ -72,7 +74,7 @@ type ClientMethodSnapshot struct {
 
 // Snapshot returns the client's state.
 func (c *Client) Snapshot() ClientSnapshot {
-	snapshot := ClientSnapshot{Time: time.Now()}
+	snapshot := ClientSnapshot{Time: time.Now(), ReloadError: c.reload.why()}
 	methods := slices.SortedFunc(c.methods.All(), func(a, b *clientMethod) int {
 		if a.target != b.target {
 			return cmp.Compare(a.target.name, b.target.name)

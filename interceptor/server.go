@@ -22,6 +22,7 @@ type Server struct {
 	shedder *limiter.Shedder
 	streams *limiter.Bulkhead
 	report  reporter
+	reload  lastReload
 	widened widenedMethods
 
 	// mu is held to change rules and to bring a method in line with them.
@@ -91,6 +92,9 @@ func (s *Server) Update(cfg ServerConfig) error {
 
 // Config returns a copy of the config in force, as it was given.
 func (s *Server) Config() ServerConfig { return s.rules.Load().config.clone() }
+
+// NoteReload is [Client.NoteReload] for a server.
+func (s *Server) NoteReload(err error) { s.reload.note(err) }
 
 // Listen adds a listener, until stop is called.
 func (s *Server) Listen(l Listener) (stop func()) { return s.report.listen(l) }

@@ -21,6 +21,8 @@ type ServerSnapshot struct {
 	Methods []ServerMethodSnapshot
 	// Unmatched are the names in the config's Methods that no call has matched.
 	Unmatched []string
+	// ReloadError is why the last reload of the config failed, or empty if it did not.
+	ReloadError string
 }
 
 // ServerMethodSnapshot is the state of one method.
@@ -48,7 +50,7 @@ type ServerMethodSnapshot struct {
 
 // Snapshot returns the server's state.
 func (s *Server) Snapshot() ServerSnapshot {
-	snapshot := ServerSnapshot{Time: time.Now(), Shedder: s.shedder.Stats(), Streams: s.streams.Stats()}
+	snapshot := ServerSnapshot{Time: time.Now(), Shedder: s.shedder.Stats(), Streams: s.streams.Stats(), ReloadError: s.reload.why()}
 	methods := slices.SortedFunc(s.methods.All(), func(a, b *serverMethod) int { return cmp.Compare(a.name, b.name) })
 	snapshot.Methods = make([]ServerMethodSnapshot, len(methods))
 	for i, m := range methods {

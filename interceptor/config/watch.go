@@ -37,7 +37,8 @@ type Options struct {
 // the config then in force.
 //
 // A file that is missing, bad or cut short changes nothing. Each outcome is
-// logged once, to the config's Logger.
+// logged once, to the config's Logger, and a failure shows on the live page and
+// in the metrics until the file is mended.
 func Watch(ctx context.Context, path string, opts Options) error {
 	if opts.Client == nil && opts.Server == nil {
 		return errors.New("config: Options.Client and Options.Server are both nil, want at least one")
@@ -52,6 +53,7 @@ func Watch(ctx context.Context, path string, opts Options) error {
 	if err := w.apply(first); err != nil {
 		return err
 	}
+	w.note(nil)
 	go w.follow(ctx, first)
 	return nil
 }
@@ -162,7 +164,17 @@ func (w *watcher) logger() *slog.Logger {
 	return cmp.Or(s.Server.Logger, s.Client.Logger, slog.Default())
 }
 
+func (w *watcher) note(err error) {
+	if w.Client != nil {
+		w.Client.NoteReload(err)
+	}
+	if w.Server != nil {
+		w.Server.NoteReload(err)
+	}
+}
+
 func (w *watcher) report(err error) {
+	w.note(err)
 	if err != nil {
 		w.logger().Warn("spillway: config not reloaded; the running one stays", "file", w.path, "why", err.Error())
 	} else {

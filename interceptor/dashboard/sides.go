@@ -9,7 +9,7 @@ import (
 
 func clientSide(client *interceptor.Client) side {
 	snap := client.Snapshot()
-	s := side{Name: "Client", Unmatched: snap.Unmatched, Config: settingsOf(client.Config())}
+	s := side{Name: "Client", Unmatched: snap.Unmatched, ReloadError: snap.ReloadError, Config: settingsOf(client.Config())}
 	for _, t := range snap.Targets {
 		s.addBulkhead("calls to "+t.Target, t.Calls)
 		s.addBulkhead("streams to "+t.Target, t.Streams)
@@ -49,7 +49,7 @@ func (m *method) setBreaker(snap *interceptor.ClientMethodSnapshot, now time.Tim
 
 func serverSide(server *interceptor.Server) side {
 	snap, cfg := server.Snapshot(), server.Config()
-	s := side{Name: "Server", Unmatched: snap.Unmatched, Config: settingsOf(cfg)}
+	s := side{Name: "Server", Unmatched: snap.Unmatched, ReloadError: snap.ReloadError, Config: settingsOf(cfg)}
 	s.Limits = []limit{{Name: "all methods", Limit: cfg.Shedder.Limit, Queued: snap.Shedder.Waiting}}
 	s.Methods = make([]method, len(snap.Methods))
 	for i := range snap.Methods {

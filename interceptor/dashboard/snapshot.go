@@ -24,6 +24,8 @@ type side struct {
 	Ejected   []ejection `json:"ejected,omitempty"`
 	Unmatched []string   `json:"unmatched,omitempty"`
 	Config    []setting  `json:"config,omitempty"`
+
+	ReloadError string `json:"reloadError,omitzero"`
 }
 
 // A limit bounds the calls in flight.

@@ -55,3 +55,10 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "The balancer leaves out {{ $value }} of the endpoints of {{ $labels.grpc_target }}"
+
+      - alert: SpillwayConfigNotReloaded
+        expr: max by (job) (spillway_client_config_stale > 0 or spillway_server_config_stale > 0)
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.job }} could not reload its config, and runs on an older one"

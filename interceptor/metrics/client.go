@@ -42,6 +42,7 @@ func reportClient(r *registrar, client *interceptor.Client) {
 
 func (m *clientMetrics) observe(o metric.Observer, s interceptor.ClientSnapshot) {
 	o.ObserveInt64(m.unmatched, int64(len(s.Unmatched)))
+	o.ObserveInt64(m.stale, oneIf(s.ReloadError != ""))
 	for _, t := range s.Targets {
 		at := place{target: t.Target}
 		o.ObserveInt64(m.ejected, int64(len(t.Ejected)), m.of(at))

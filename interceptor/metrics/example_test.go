@@ -33,6 +33,7 @@ func ExampleRegister() {
 	}
 	// Unordered output:
 	// spillway.server.rules.unmatched
+	// spillway.server.config.stale
 	// spillway.server.processor.queued
 	// spillway.server.streams.in_flight
 	// spillway.server.streams.limit

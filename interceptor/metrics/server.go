@@ -26,6 +26,7 @@ func reportServer(r *registrar, server *interceptor.Server) {
 
 func (m *serverMetrics) observe(o metric.Observer, s interceptor.ServerSnapshot) {
 	o.ObserveInt64(m.unmatched, int64(len(s.Unmatched)))
+	o.ObserveInt64(m.stale, oneIf(s.ReloadError != ""))
 	o.ObserveInt64(m.forProcessor, int64(s.Shedder.WaitingForProcessor))
 	o.ObserveInt64(m.streamsInFlight, int64(s.Streams.InFlight))
 	o.ObserveInt64(m.streamsLimit, int64(s.Streams.Limit))

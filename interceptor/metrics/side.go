@@ -13,7 +13,7 @@ type side struct {
 	transitions, refusals metric.Int64Counter
 	queueWait             metric.Float64Histogram
 
-	calls, inFlight, limit, queued, unmatched metric.Int64Observable
+	calls, inFlight, limit, queued, unmatched, stale metric.Int64Observable
 
 	open, demand, backlog, backlogSize, dropped, stalls, violations metric.Int64Observable
 }
@@ -32,6 +32,7 @@ func newSide(r *registrar, prefix string) side {
 		limit:     r.level(prefix+"limit", "{call}", "How many calls of a method may run, if there is a limit."),
 		queued:    r.level(prefix+"queued", "{call}", "Calls that are waiting for a method's limit."),
 		unmatched: r.level(prefix+"rules.unmatched", "{rule}", "Rules of the config that no call has matched."),
+		stale:     r.level(prefix+"config.stale", "{config}", "1 while the last reload of the config has failed, and 0 otherwise."),
 
 		open:        r.level(prefix+"stream.open", "{stream}", "Streams that are running."),
 		demand:      r.level(prefix+"stream.demand", "{message}", "Messages that were asked for and have not yet come or gone."),

@@ -82,6 +82,7 @@ function notes(side) {
   const note = (label, names) => names.length > 0 &&
     h("p", h("b", `${label}: `), names.slice(0, 20).join(", "), names.length > 20 && ` and ${count(names.length - 20)} more`);
   return [
+    note("The config was not reloaded, and the running one stays", side.reloadError?.split("\n") ?? []),
     note("Endpoints left out", side.ejected.map((e) => `${e.endpoint} of ${e.target} (${e.why})`)),
     note("Rules that have matched no method", side.unmatched),
   ];
@@ -97,6 +98,7 @@ function summary(sides) {
     !open && lately("Client", "failed") && pill("bad", "Calls are failing"),
     !open && lately("Client", "refused") && pill("wary", "Calls are refused"),
     lately("Server", "refused") && pill("wary", "Shedding load"),
+    sides.some((side) => side.reloadError) && pill("wary", "Config not reloaded"),
     sides.some((side) => lately(side.name, "wouldRefuse")) && pill("other", "Shadow mode would refuse calls"),
   ].filter(Boolean);
   return troubles.length ? troubles : [pill("good", "Nothing is being refused")];

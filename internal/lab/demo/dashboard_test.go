@@ -4,6 +4,7 @@ package demo
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"log/slog"
 	"net/http"
@@ -185,4 +186,15 @@ func TestThePageSaysWhenItIsPausedOrGetsNoAnswer(t *testing.T) {
 	s.call("/shop.Catalog/Search", 1)
 	b.do(chromedp.Click(chromedp.CSS("#pause")))
 	b.await("#client tbody", "shop.Catalog/Search")
+}
+
+func TestThePageSaysWhyTheConfigWasNotReloaded(t *testing.T) {
+	s := newSite(t, interceptor.ServerConfig{})
+	s.client.NoteReload(errors.New("spillway.yaml:3: unknown key <b>"))
+	b := s.open()
+	b.await("#summary", "Config not reloaded")
+	b.await("#client .notes", "spillway.yaml:3: unknown key <b>")
+
+	s.client.NoteReload(nil)
+	b.await("#summary", "Nothing is being refused")
 }

@@ -111,3 +111,21 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning, job: bad, grpc_target: ads}
             exp_annotations: {summary: The balancer leaves out 2 of the endpoints of ads}
+
+  - name: reloads
+    interval: 1m
+    input_series:
+      - series: spillway_client_config_stale{job="client"}
+        values: 1+0x7
+      - series: spillway_server_config_stale{job="server"}
+        values: 1+0x7
+      - series: spillway_server_config_stale{job="mended"}
+        values: 1 1 1 0+0x4
+    alert_rule_test:
+      - alertname: SpillwayConfigNotReloaded
+        eval_time: 6m
+        exp_alerts:
+          - exp_labels: {severity: warning, job: client}
+            exp_annotations: {summary: "client could not reload its config, and runs on an older one"}
+          - exp_labels: {severity: warning, job: server}
+            exp_annotations: {summary: "server could not reload its config, and runs on an older one"}
