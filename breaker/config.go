@@ -89,7 +89,9 @@ const maxCalls = 10_000
 func (c Config) Validate() error {
 	var bad check.List
 	count := func(field string, n int) {
-		check.That(&bad, n >= 0 && n <= maxCalls, field, n, fmt.Sprintf("0 to %d", maxCalls))
+		if n < 0 || n > maxCalls {
+			check.That(&bad, false, field, n, fmt.Sprintf("0 to %d", maxCalls))
+		}
 	}
 	share := func(field string, x float64) {
 		check.That(&bad, x >= 0 && x <= 1, field, x, "a share from 0 to 1")
@@ -100,15 +102,16 @@ func (c Config) Validate() error {
 	count("Calls", c.Calls)
 	check.NotNegative(&bad, "Period", c.Period)
 	check.NotNegative(&bad, "MinCalls", c.MinCalls)
-	if full.Window != LastPeriod && full.Window != Consecutive && full.Calls > 0 {
-		check.That(&bad, c.MinCalls <= full.Calls, "MinCalls", c.MinCalls, fmt.Sprintf("at most Calls (%d)", full.Calls))
+	if full.Window != LastPeriod && full.Window != Consecutive && full.Calls > 0 && c.MinCalls > full.Calls {
+		check.That(&bad, false, "MinCalls", c.MinCalls, fmt.Sprintf("at most Calls (%d)", full.Calls))
 	}
 	share("FailureRate", c.FailureRate)
 	check.NotNegative(&bad, "SlowCall", c.SlowCall)
 	share("SlowRate", c.SlowRate)
 	check.NotNegative(&bad, "OpenFor", c.OpenFor)
-	check.That(&bad, c.MaxOpenFor == 0 || c.MaxOpenFor >= max(full.OpenFor, 0),
-		"MaxOpenFor", c.MaxOpenFor, fmt.Sprintf("0, or at least OpenFor (%v)", full.OpenFor))
+	if c.MaxOpenFor != 0 && c.MaxOpenFor < max(full.OpenFor, 0) {
+		check.That(&bad, false, "MaxOpenFor", c.MaxOpenFor, fmt.Sprintf("0, or at least OpenFor (%v)", full.OpenFor))
+	}
 	share("Jitter", c.Jitter)
 	count("Probes", c.Probes)
 	check.NotNegative(&bad, "ProbeTimeout", c.ProbeTimeout)

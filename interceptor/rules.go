@@ -1,7 +1,7 @@
 package interceptor
 
 import (
-	"fmt"
+	"cmp"
 	"maps"
 	"reflect"
 	"regexp"
@@ -26,6 +26,7 @@ type rules[P any] struct {
 type rule[P any] struct {
 	key      string // as the user wrote it
 	settings P      // merged with the less specific ones
+	faults   error  // of settings, the inherited ones too
 	matched  atomic.Bool
 }
 
@@ -34,26 +35,27 @@ type rule[P any] struct {
 // fields; a fault is reported where it first appears, not where it is inherited.
 func newRules[P any](bad *check.List, base P, methods map[string]P, validate func(P) error) *rules[P] {
 	r := &rules[P]{base: base, byName: make(map[string]*rule[P], len(methods))}
-	bad.Nest("Default", validate(base))
+	root := &rule[P]{settings: base, faults: validate(base)}
+	bad.Nest("Default", root.faults)
 
 	// In this order a service comes before its methods.
 	keys := slices.SortedFunc(maps.Keys(methods), func(a, b string) int {
-		return strings.Compare(strings.TrimPrefix(a, "/")+"\x00"+a, strings.TrimPrefix(b, "/")+"\x00"+b)
+		return cmp.Or(strings.Compare(strings.TrimPrefix(a, "/"), strings.TrimPrefix(b, "/")), strings.Compare(a, b))
 	})
+	var given P // out here, since reflection moves it to the heap
 	for _, key := range keys {
-		field, name := fmt.Sprintf("Methods[%q]", key), strings.TrimPrefix(key, "/")
+		field, name := "Methods["+strconv.Quote(key)+"]", strings.TrimPrefix(key, "/")
 		check.That(bad, ruleName.MatchString(key), field, "not a gRPC name", `"pkg.Service" or "pkg.Service/Method"`)
 		if twin := r.byName[name]; twin != nil {
 			check.That(bad, false, field, "the same name as "+strconv.Quote(twin.key), "one of the two")
 		}
-		parent := base
-		if service := r.byName[serviceOf(name)]; service != nil {
-			parent = service.settings
-		}
-		merged := parent
-		overlay(reflect.ValueOf(&merged).Elem(), reflect.ValueOf(methods[key]))
-		r.byName[name] = &rule[P]{key: key, settings: merged}
-		bad.Nest(field, newFaults(validate(parent), validate(merged)))
+		parent := cmp.Or(r.byName[serviceOf(name)], root)
+		own := &rule[P]{key: key, settings: parent.settings}
+		given = methods[key]
+		overlay(reflect.ValueOf(&own.settings).Elem(), reflect.ValueOf(&given).Elem())
+		own.faults = validate(own.settings)
+		r.byName[name] = own
+		bad.Nest(field, newFaults(parent.faults, own.faults))
 	}
 	return r
 }
@@ -77,7 +79,7 @@ func newFaults(inherited, own error) error {
 func overlay(dst, src reflect.Value) {
 	switch {
 	case src.IsZero():
-	case isSettings(src.Type()):
+	case isSettings(dst):
 		for i := range src.NumField() {
 			overlay(dst.Field(i), src.Field(i))
 		}
@@ -86,12 +88,12 @@ func overlay(dst, src reflect.Value) {
 	}
 }
 
-func isSettings(t reflect.Type) bool {
-	if t.Kind() != reflect.Struct {
+func isSettings(v reflect.Value) bool {
+	if v.Kind() != reflect.Struct {
 		return false
 	}
-	for field := range t.Fields() {
-		if !field.IsExported() {
+	for i := range v.NumField() {
+		if !v.Field(i).CanSet() {
 			return false
 		}
 	}
