@@ -3,6 +3,7 @@ package metrics
 import (
 	"strings"
 	"sync"
+	"sync/atomic"
 	"unicode/utf8"
 
 	"go.opentelemetry.io/otel/attribute"
@@ -49,37 +50,78 @@ type series struct {
 	tags [4]tag
 }
 
-// attributes bounds the series of a client or a server, and keeps their
-// attribute sets, which cost more to build than a refusal does.
+// A site is a place that has series of its own. It keeps their attribute sets,
+// which cost more to build than a refusal does.
+type site struct {
+	place
+	mu   sync.Mutex
+	sets atomic.Pointer[[]taggedSet] // a few dozen at most; appended to under mu
+}
+
+type taggedSet struct {
+	tags   [4]tag
+	option metric.MeasurementOption
+}
+
+// with returns the attributes of the site and up to four tags.
+func (s *site) with(tags ...tag) metric.MeasurementOption {
+	wanted := series{place: s.place}
+	copy(wanted.tags[:], tags)
+	if option := s.find(&wanted.tags); option != nil {
+		return option
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	option := s.find(&wanted.tags)
+	if option == nil {
+		option = metric.WithAttributeSet(attribute.NewSet(wanted.keyValues()...))
+		s.sets.Store(new(append(*s.sets.Load(), taggedSet{wanted.tags, option})))
+	}
+	return option
+}
+
+func (s *site) find(tags *[4]tag) metric.MeasurementOption {
+	sets := *s.sets.Load()
+	for i := range sets {
+		if sets[i].tags == *tags {
+			return sets[i].option
+		}
+	}
+	return nil
+}
+
+// attributes bounds the series of a client or a server.
 type attributes struct {
 	mu      sync.RWMutex
 	targets map[string]bool
 	methods map[place]bool
-	sets    map[series]metric.MeasurementOption
+	sites   map[place]*site
 }
 
 func newAttributes() *attributes {
-	return &attributes{targets: map[string]bool{}, methods: map[place]bool{}, sets: map[series]metric.MeasurementOption{}}
+	return &attributes{targets: map[string]bool{}, methods: map[place]bool{}, sites: map[place]*site{}}
 }
 
-// of returns the attributes of a place and up to four tags.
-func (a *attributes) of(p place, tags ...tag) metric.MeasurementOption {
-	s := series{place: p}
-	copy(s.tags[:], tags)
+// at returns the site under which p is reported.
+func (a *attributes) at(p place) *site {
 	a.mu.RLock()
-	set, ok := a.sets[s]
+	s := a.sites[p]
+	if s == nil && p.method != "" && len(a.methods) == maxMethods {
+		s = a.sites[place{p.target, interceptor.OtherMethods}]
+	}
 	a.mu.RUnlock()
-	if ok {
-		return set
+	if s != nil {
+		return s
 	}
 
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	s.place = a.admitLocked(p)
-	if a.sets[s] == nil {
-		a.sets[s] = metric.WithAttributeSet(attribute.NewSet(s.keyValues()...))
+	p = a.admitLocked(p)
+	if a.sites[p] == nil {
+		a.sites[p] = &site{place: p}
+		a.sites[p].sets.Store(new([]taggedSet))
 	}
-	return a.sets[s]
+	return a.sites[p]
 }
 
 // admitLocked returns the place under which p is reported.

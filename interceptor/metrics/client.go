@@ -20,7 +20,7 @@ type clientMetrics struct {
 	fallbacks   metric.Int64Counter
 	fallbackAge metric.Float64Histogram
 
-	breakerState, targetInFlight, targetLimit, ejected metric.Int64Observable
+	breakerState, targetInFlight, targetLimit, ejected *observable
 }
 
 func reportClient(r *registrar, client *interceptor.Client) {
@@ -36,39 +36,39 @@ func reportClient(r *registrar, client *interceptor.Client) {
 		targetLimit:    r.level(prefix+"target.limit", "{call}", "How many unary calls, or streams, may run on a target."),
 		ejected:        r.level(prefix+"endpoints.ejected", "{endpoint}", "Endpoints that the balancer leaves out."),
 	}
-	r.collect(func(o metric.Observer) { m.observe(o, client.Snapshot()) })
+	r.collect(func(sums tally) { m.observe(sums, client.Snapshot()) })
 	r.listen(client.Listen, interceptor.Listener{OnEvent: m.onEvent, OnCall: m.onCall})
 }
 
-func (m *clientMetrics) observe(o metric.Observer, s interceptor.ClientSnapshot) {
-	o.ObserveInt64(m.unmatched, int64(len(s.Unmatched)))
-	o.ObserveInt64(m.stale, oneIf(s.ReloadError != ""))
+func (m *clientMetrics) observe(sums tally, s interceptor.ClientSnapshot) {
+	sums.add(m.unmatched, int64(len(s.Unmatched)), nil)
+	sums.add(m.stale, oneIf(s.ReloadError != ""), nil)
 	for _, t := range s.Targets {
-		at := place{target: t.Target}
-		o.ObserveInt64(m.ejected, int64(len(t.Ejected)), m.of(at))
+		at := m.at(place{target: t.Target})
+		sums.add(m.ejected, int64(len(t.Ejected)), at.with())
 		for kind, bulkhead := range map[string]limiter.BulkheadStats{"unary": t.Calls, "stream": t.Streams} {
-			o.ObserveInt64(m.targetInFlight, int64(bulkhead.InFlight), m.of(at, tag{kindKey, kind}))
-			o.ObserveInt64(m.targetLimit, int64(bulkhead.Limit), m.of(at, tag{kindKey, kind}))
+			sums.add(m.targetInFlight, int64(bulkhead.InFlight), at.with(tag{kindKey, kind}))
+			sums.add(m.targetLimit, int64(bulkhead.Limit), at.with(tag{kindKey, kind}))
 		}
 	}
 	for i := range s.Methods {
-		m.observeMethod(o, &s.Methods[i])
+		m.observeMethod(sums, &s.Methods[i])
 	}
 }
 
-func (m *clientMetrics) observeMethod(o metric.Observer, s *interceptor.ClientMethodSnapshot) {
-	at := place{s.Target, s.Method}
-	m.observeCalls(o, at, calls{
+func (m *clientMetrics) observeMethod(sums tally, s *interceptor.ClientMethodSnapshot) {
+	at := m.at(place{s.Target, s.Method})
+	m.observeCalls(sums, at, calls{
 		served: s.Served, failed: s.Failed, ignored: s.Ignored, refused: s.Refused,
 		inFlight: s.Bulkhead.InFlight, limit: s.Bulkhead.Limit, queued: s.Bulkhead.Waiting,
 	})
-	m.observeStreams(o, at, s.Streams)
+	m.observeStreams(sums, at, s.Streams)
 	if s.BreakerMode == interceptor.Off {
 		return
 	}
 	for _, state := range [...]breaker.State{breaker.Closed, breaker.Open, breaker.HalfOpen} {
-		o.ObserveInt64(m.breakerState, oneIf(s.Breaker.State == state),
-			m.of(at, tag{stateKey, state.String()}, shadow(s.BreakerMode == interceptor.Shadow)))
+		sums.add(m.breakerState, oneIf(s.Breaker.State == state),
+			at.with(tag{stateKey, state.String()}, shadow(s.BreakerMode == interceptor.Shadow)))
 	}
 }
 
@@ -77,12 +77,12 @@ func (m *clientMetrics) onCall(ctx context.Context, e interceptor.CallEvent) {
 	if e.Fallback == "" {
 		return
 	}
-	at, source := place{e.Target, e.Method}, tag{sourceKey, e.Fallback}
-	m.fallbacks.Add(ctx, 1, m.of(at, source))
+	at, source := m.at(place{e.Target, e.Method}), tag{sourceKey, e.Fallback}
+	m.fallbacks.Add(ctx, 1, at.with(source))
 	if e.Fallback == string(fallback.FromCache) {
-		m.fallbackAge.Record(ctx, e.FallbackAge.Seconds(), m.of(at))
+		m.fallbackAge.Record(ctx, e.FallbackAge.Seconds(), at.with())
 	}
 	if span := trace.SpanFromContext(ctx); span.IsRecording() {
-		mark(span, "spillway.fallback", append(series{at, [4]tag{source}}.keyValues(), ageKey.Float64(e.FallbackAge.Seconds())))
+		mark(span, "spillway.fallback", append(series{place{e.Target, e.Method}, [4]tag{source}}.keyValues(), ageKey.Float64(e.FallbackAge.Seconds())))
 	}
 }

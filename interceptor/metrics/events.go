@@ -14,13 +14,13 @@ import (
 
 func (m *side) onEvent(e interceptor.Event) {
 	m.transitions.Add(context.Background(), 1,
-		m.of(place{e.Target, e.Method}, tag{policyKey, e.Policy}, tag{stateKey, e.To}, shadow(e.Shadow)))
+		m.at(place{e.Target, e.Method}).with(tag{policyKey, e.Policy}, tag{stateKey, e.To}, shadow(e.Shadow)))
 }
 
 func (m *side) onCall(ctx context.Context, e interceptor.CallEvent) {
-	at := place{e.Target, e.Method}
+	at := m.at(place{e.Target, e.Method})
 	if e.Waited > 0 {
-		m.queueWait.Record(ctx, e.Waited.Seconds(), m.of(at))
+		m.queueWait.Record(ctx, e.Waited.Seconds(), at.with())
 	}
 	if e.Refused == 0 {
 		return
@@ -31,9 +31,9 @@ func (m *side) onCall(ctx context.Context, e interceptor.CallEvent) {
 		{priorityKey, cmp.Or(e.Priority, limiter.Normal).String()},
 		shadow(e.Shadow),
 	}
-	m.refusals.Add(ctx, 1, m.of(at, tags[:]...))
+	m.refusals.Add(ctx, 1, at.with(tags[:]...))
 	if span := trace.SpanFromContext(ctx); span.IsRecording() {
-		mark(span, "spillway.refusal", series{at, tags}.keyValues())
+		mark(span, "spillway.refusal", series{place{e.Target, e.Method}, tags}.keyValues())
 	}
 }
 

@@ -21,18 +21,18 @@ type registrar struct {
 }
 
 // total makes a count that only grows, and is read from a snapshot.
-func (r *registrar) total(name, unit, about string) metric.Int64Observable {
+func (r *registrar) total(name, unit, about string) *observable {
 	total, err := r.meter.Int64ObservableCounter(name, metric.WithUnit(unit), metric.WithDescription(about))
 	r.observables, r.err = append(r.observables, total), errors.Join(r.err, err)
-	return total
+	return &observable{total}
 }
 
 // level makes a count that goes up and down, and is read from a snapshot. Unlike
 // a gauge it adds up, as it must where methods share a series.
-func (r *registrar) level(name, unit, about string) metric.Int64Observable {
+func (r *registrar) level(name, unit, about string) *observable {
 	level, err := r.meter.Int64ObservableUpDownCounter(name, metric.WithUnit(unit), metric.WithDescription(about))
 	r.observables, r.err = append(r.observables, level), errors.Join(r.err, err)
-	return level
+	return &observable{level}
 }
 
 // counter makes a count of events.
@@ -51,9 +51,11 @@ func (r *registrar) seconds(name, about string, bounds ...float64) metric.Float6
 }
 
 // collect has observe read the totals and levels made so far, at each collection.
-func (r *registrar) collect(observe func(metric.Observer)) {
+func (r *registrar) collect(observe func(tally)) {
 	registration, err := r.meter.RegisterCallback(func(_ context.Context, o metric.Observer) error {
-		observe(o)
+		sums := tally{}
+		observe(sums)
+		sums.report(o)
 		return nil
 	}, r.observables...)
 	r.observables, r.err = nil, errors.Join(r.err, err)

@@ -13,9 +13,9 @@ type side struct {
 	transitions, refusals metric.Int64Counter
 	queueWait             metric.Float64Histogram
 
-	calls, inFlight, limit, queued, unmatched, stale metric.Int64Observable
+	calls, inFlight, limit, queued, unmatched, stale *observable
 
-	open, demand, backlog, backlogSize, dropped, stalls, violations metric.Int64Observable
+	open, demand, backlog, backlogSize, dropped, stalls, violations *observable
 }
 
 func newSide(r *registrar, prefix string) side {
@@ -51,37 +51,37 @@ type calls struct {
 	inFlight, limit, queued int
 }
 
-func (m *side) observeCalls(o metric.Observer, at place, c calls) {
+func (m *side) observeCalls(sums tally, at *site, c calls) {
 	var refused uint64
 	for _, n := range c.refused {
 		refused += n
 	}
-	o.ObserveInt64(m.calls, int64(c.served), m.of(at, tag{outcomeKey, "served"}))
-	o.ObserveInt64(m.calls, int64(c.failed), m.of(at, tag{outcomeKey, "failed"}))
-	o.ObserveInt64(m.calls, int64(c.ignored), m.of(at, tag{outcomeKey, "ignored"}))
-	o.ObserveInt64(m.calls, int64(refused), m.of(at, tag{outcomeKey, "refused"}))
+	sums.add(m.calls, int64(c.served), at.with(tag{outcomeKey, "served"}))
+	sums.add(m.calls, int64(c.failed), at.with(tag{outcomeKey, "failed"}))
+	sums.add(m.calls, int64(c.ignored), at.with(tag{outcomeKey, "ignored"}))
+	sums.add(m.calls, int64(refused), at.with(tag{outcomeKey, "refused"}))
 
-	method := m.of(at)
-	o.ObserveInt64(m.inFlight, int64(c.inFlight), method)
-	o.ObserveInt64(m.queued, int64(c.queued), method)
+	method := at.with()
+	sums.add(m.inFlight, int64(c.inFlight), method)
+	sums.add(m.queued, int64(c.queued), method)
 	if c.limit > 0 {
-		o.ObserveInt64(m.limit, int64(c.limit), method)
+		sums.add(m.limit, int64(c.limit), method)
 	}
 }
 
 // observeStreams gives no series to a method with nothing to tell, as every unary one is.
-func (m *side) observeStreams(o metric.Observer, at place, s interceptor.StreamStats) {
+func (m *side) observeStreams(sums tally, at *site, s interceptor.StreamStats) {
 	if s == (interceptor.StreamStats{}) {
 		return
 	}
-	method := m.of(at)
-	o.ObserveInt64(m.open, int64(s.Open), method)
-	o.ObserveInt64(m.demand, s.Demand, method)
-	o.ObserveInt64(m.backlog, int64(s.Backlog), method)
-	o.ObserveInt64(m.backlogSize, int64(s.BacklogBytes), method)
-	o.ObserveInt64(m.dropped, int64(s.Dropped), method)
-	o.ObserveInt64(m.stalls, int64(s.Stalls), method)
-	o.ObserveInt64(m.violations, int64(s.Violations), method)
+	method := at.with()
+	sums.add(m.open, int64(s.Open), method)
+	sums.add(m.demand, s.Demand, method)
+	sums.add(m.backlog, int64(s.Backlog), method)
+	sums.add(m.backlogSize, int64(s.BacklogBytes), method)
+	sums.add(m.dropped, int64(s.Dropped), method)
+	sums.add(m.stalls, int64(s.Stalls), method)
+	sums.add(m.violations, int64(s.Violations), method)
 }
 
 func oneIf(condition bool) int64 {
