@@ -92,10 +92,10 @@ func (c *Client) Update(cfg ClientConfig) error {
 	}
 	c.lock()
 	previous := c.rules.Load()
-	var resets []Override
+	var resets overrideIndex
 	if previous != nil {
-		next.manual = previous.manual
-		resets = newResets(previous.config.Overrides, next.config.Overrides)
+		next.manual, next.manualByScope = previous.manual, previous.manualByScope
+		resets = newResets(previous.listedByScope, next.config.Overrides)
 	}
 	c.report.logger.Store(cfg.Logger)
 	c.rules.Store(next)
@@ -117,9 +117,9 @@ func (c *Client) Listen(l Listener) (stop func()) { return c.report.listen(l) }
 
 // apply brings every method in line with the rules now rather than at its next
 // call, since calls may be waiting in its bulkhead.
-func (c *Client) apply(resets []Override) {
+func (c *Client) apply(resets overrideIndex) {
 	for m := range c.methods.All() {
-		m.refresh(slices.ContainsFunc(resets, m.covered))
+		m.refresh(resets.covers(m))
 	}
 }
 

@@ -109,17 +109,23 @@ func (c ClientConfig) compile() (*clientRules, error) {
 	var bad check.List
 	r := &clientRules{config: c, methods: newRules(&bad, c.Default, c.Methods, ClientPolicy.validate)}
 	checkFallback(&bad, "Default", "", c.Default.Fallback)
-	for _, key := range slices.Sorted(maps.Keys(c.Methods)) {
-		f := c.Methods[key].Fallback
-		checkFallback(&bad, fmt.Sprintf("Methods[%q]", key), strings.TrimPrefix(key, "/"), f)
-		r.anyFallback = r.anyFallback || f != nil
+	fallbacks := map[string]*fallback.Fallback{}
+	for key, p := range c.Methods {
+		if p.Fallback != nil {
+			fallbacks[key] = p.Fallback
+		}
 	}
+	for _, key := range slices.Sorted(maps.Keys(fallbacks)) {
+		checkFallback(&bad, fmt.Sprintf("Methods[%q]", key), strings.TrimPrefix(key, "/"), fallbacks[key])
+	}
+	r.anyFallback = len(fallbacks) > 0
 	bad.Nest("TargetCalls", c.TargetCalls.Validate())
 	bad.Nest("TargetStreams", c.TargetStreams.Validate())
 	checkStreamWindow(&bad, c.StreamWindow)
 	for i, o := range c.Overrides {
 		bad.Nest(fmt.Sprintf("Overrides[%d]", i), o.validate())
 	}
+	r.listedByScope = indexOverrides(c.Overrides)
 	return r, bad.Err()
 }
 
@@ -172,6 +178,9 @@ type clientRules struct {
 	methods     *rules[ClientPolicy]
 	anyFallback bool
 	manual      []Override
+
+	// The overrides in manual, and those in config.
+	manualByScope, listedByScope overrideIndex
 }
 
 // A callKind indexes what unary calls and streams each have one of.

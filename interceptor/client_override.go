@@ -1,6 +1,7 @@
 package interceptor
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"strconv"
@@ -87,6 +88,7 @@ func (c *Client) replaceOverride(old Override, with ...Override) (found bool) {
 	next.manual = slices.DeleteFunc(slices.Clone(next.manual), Override.expired)
 	found = slices.ContainsFunc(next.manual, old.sameScope)
 	next.manual = append(slices.DeleteFunc(next.manual, old.sameScope), with...)
+	next.manualByScope = indexOverrides(next.manual)
 	c.rules.Store(&next)
 	return found
 }
@@ -100,45 +102,77 @@ func (o Override) validate() error {
 	return bad.Err()
 }
 
-func (o Override) name() string { return strings.TrimPrefix(o.Method, "/") }
+func (o Override) scope() scope { return scope{strings.TrimPrefix(o.Method, "/"), o.Target} }
 
-func (o Override) sameScope(other Override) bool {
-	return o.name() == other.name() && o.Target == other.Target
-}
+func (o Override) sameScope(other Override) bool { return o.scope() == other.scope() }
 
 func (o Override) expired() bool { return !o.Until.IsZero() && time.Until(o.Until) <= 0 }
 
 func (o Override) forces() bool { return o.Action != Reset && !o.expired() }
 
-// specificity orders overrides that cover the same method: by name, then by target.
-func (o Override) specificity() int { return 2*len(o.name()) + min(len(o.Target), 1) }
+// A scope is the method or service, and the target, that an override names.
+type scope struct{ name, target string }
 
-func (m *clientMethod) covered(o Override) bool {
-	name := strings.TrimPrefix(m.name, "/")
-	return (o.Target == "" || o.Target == m.target.name) &&
-		(o.Method == "" || o.name() == name || o.name() == serviceOf(name))
+// scopes returns the scopes that cover m, the most specific first.
+func (m *clientMethod) scopes() []scope {
+	name, target := strings.TrimPrefix(m.name, "/"), m.target.name
+	service := serviceOf(name)
+	return []scope{{name, target}, {name, ""}, {service, target}, {service, ""}, {"", target}, {"", ""}}
+}
+
+// An overrideIndex holds the overrides of each scope, in the order given.
+type overrideIndex map[scope][]Override
+
+func indexOverrides(list []Override) overrideIndex {
+	index := make(overrideIndex, len(list))
+	for _, o := range list {
+		index[o.scope()] = append(index[o.scope()], o)
+	}
+	return index
+}
+
+func (x overrideIndex) covers(m *clientMethod) bool {
+	return slices.ContainsFunc(m.scopes(), func(s scope) bool { return x[s] != nil })
 }
 
 // overrideOf returns the override that forces m's breaker, or a zero one.
-func (r *clientRules) overrideOf(m *clientMethod) (winner Override) {
-	for _, list := range [...][]Override{r.manual, r.config.Overrides} {
-		for _, o := range list {
-			if o.forces() && m.covered(o) && o.specificity() >= winner.specificity() {
-				winner = o
+func (r *clientRules) overrideOf(m *clientMethod) Override {
+	for _, index := range [...]overrideIndex{r.manualByScope, r.listedByScope} {
+		for _, s := range m.scopes() {
+			for _, o := range slices.Backward(index[s]) {
+				if o.forces() {
+					return o
+				}
 			}
 		}
-		if winner.Action != 0 {
-			break
-		}
 	}
-	return winner
+	return Override{}
 }
 
 // newResets returns the resets in next that previous did not have.
-func newResets(previous, next []Override) []Override {
-	return slices.DeleteFunc(slices.Clone(next), func(o Override) bool {
-		return o.Action != Reset || o.expired() || slices.ContainsFunc(previous, func(p Override) bool {
-			return p.Action == Reset && p.sameScope(o) && p.Until.Equal(o.Until)
+func newResets(previous overrideIndex, next []Override) overrideIndex {
+	return indexOverrides(slices.DeleteFunc(slices.Clone(next), func(o Override) bool {
+		return o.Action != Reset || o.expired() || slices.ContainsFunc(previous[o.scope()], func(p Override) bool {
+			return p.Action == Reset && p.Until.Equal(o.Until)
 		})
-	})
+	}))
+}
+
+// unmatchedOverrides returns the names in list that cover none of methods.
+func unmatchedOverrides(list []Override, methods []*clientMethod) (names []string) {
+	left := indexOverrides(list)
+	for _, m := range methods {
+		if len(left) == 0 {
+			break
+		}
+		for _, s := range m.scopes() {
+			delete(left, s)
+		}
+	}
+	for _, o := range list {
+		if name := cmp.Or(o.Method, o.Target); name != "" && left[o.scope()] != nil {
+			names = append(names, name)
+		}
+	}
+	return names
 }

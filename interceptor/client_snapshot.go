@@ -93,17 +93,12 @@ func (c *Client) Snapshot() ClientSnapshot {
 	}
 
 	r := c.rules.Load()
-	snapshot.Unmatched = r.methods.unmatched()
 	for _, o := range slices.Concat(r.manual, r.config.Overrides) {
-		if !o.forces() {
-			continue
-		}
-		snapshot.Overrides = append(snapshot.Overrides, o)
-		matched := slices.ContainsFunc(methods, func(m *clientMethod) bool { return m.covered(o) })
-		if name := cmp.Or(o.Method, o.Target); !matched && name != "" {
-			snapshot.Unmatched = append(snapshot.Unmatched, name)
+		if o.forces() {
+			snapshot.Overrides = append(snapshot.Overrides, o)
 		}
 	}
+	snapshot.Unmatched = append(r.methods.unmatched(), unmatchedOverrides(snapshot.Overrides, methods)...)
 	slices.Sort(snapshot.Unmatched)
 	snapshot.Unmatched = slices.Compact(snapshot.Unmatched)
 	return snapshot
