@@ -12,7 +12,7 @@ NODE_PEER := $(LAB)/interop/testdata
 SEED      ?= 1
 FUZZTIME  ?= 30s
 
-.PHONY: help test lint fmt proto check-proto check-tidy check-platforms integration soak fuzz bench overload streams fleet
+.PHONY: help test lint fmt proto check-proto check-tidy check-platforms integration soak fuzz bench overload streams fleet scale
 
 help: ## List the targets.
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "  %-16s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -76,3 +76,6 @@ streams: ## Measure stream backpressure beside plain grpc-go.
 
 fleet: ## Measure a fleet with failing replicas beside gRPC's own balancers.
 	go -C $(LAB) run ./cmd/fleet
+
+scale: ## Measure every feature at small and large sizes.
+	go -C $(LAB) run ./cmd/scale
