@@ -46,7 +46,7 @@ type Call struct {
 
 	mu      sync.Mutex
 	ended   bool
-	watches map[*watch]struct{}
+	watches []*watch
 }
 
 // sender is a stream on which credits were offered.

@@ -1,7 +1,6 @@
 package demand
 
 import (
-	"maps"
 	"runtime"
 	"slices"
 	"sync"
@@ -19,8 +18,17 @@ type Meter struct {
 	open                        atomic.Int64
 	dropped, stalls, violations atomic.Uint64
 
-	mu    sync.Mutex
-	calls map[weak.Pointer[Call]]runtime.Cleanup
+	mu sync.Mutex
+	// calls is roughly in the order that they began, which is that of their memory
+	// too, and so quicker to visit than a map's.
+	calls  []weak.Pointer[Call]
+	places map[weak.Pointer[Call]]place
+}
+
+// A place is where a meter keeps a call.
+type place struct {
+	index   int
+	cleanup runtime.Cleanup
 }
 
 // Reading is the state of a [Meter].
@@ -34,7 +42,7 @@ type Reading struct {
 // Read returns the meter's state.
 func (m *Meter) Read() Reading {
 	m.mu.Lock()
-	calls := slices.Collect(maps.Keys(m.calls))
+	calls := slices.Clone(m.calls)
 	m.mu.Unlock()
 	var r Reading
 	for _, call := range calls {
@@ -53,21 +61,28 @@ func (m *Meter) track(c *Call) {
 	key := weak.Make(c)
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	if m.calls == nil {
-		m.calls = map[weak.Pointer[Call]]runtime.Cleanup{}
+	if m.places == nil {
+		m.places = map[weak.Pointer[Call]]place{}
 	}
-	if _, ok := m.calls[key]; !ok {
-		m.calls[key] = runtime.AddCleanup(c, m.forget, key)
+	if _, ok := m.places[key]; !ok {
+		m.places[key] = place{len(m.calls), runtime.AddCleanup(c, m.forget, key)}
+		m.calls = append(m.calls, key)
 	}
 }
 
 func (m *Meter) forget(key weak.Pointer[Call]) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	if cleanup, ok := m.calls[key]; ok {
-		cleanup.Stop()
-		delete(m.calls, key)
+	gone, ok := m.places[key]
+	if !ok {
+		return
 	}
+	gone.cleanup.Stop()
+	end := len(m.calls) - 1
+	last := m.calls[end]
+	m.calls[gone.index], m.places[last] = last, place{gone.index, m.places[last].cleanup}
+	m.calls = slices.Delete(m.calls, end, end+1)
+	delete(m.places, key)
 }
 
 // attach gives the call its link, before anybody else uses it.
@@ -110,16 +125,14 @@ func (c *Call) Watch(stats func() backpressure.Stats) (stop func()) {
 	w := &watch{stats: stats}
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if c.watches == nil {
-		c.watches = map[*watch]struct{}{}
-	}
-	c.watches[w] = struct{}{}
+	c.watches = append(c.watches, w)
 	c.meter.track(c)
 	return func() {
 		c.mu.Lock()
 		defer c.mu.Unlock()
 		c.pollLocked(w)
-		if delete(c.watches, w); c.ended && len(c.watches) == 0 {
+		c.watches = slices.DeleteFunc(c.watches, func(other *watch) bool { return other == w })
+		if c.ended && len(c.watches) == 0 {
 			c.meter.forget(weak.Make(c))
 		}
 	}
@@ -146,7 +159,7 @@ func (c *Call) addTo(r *Reading) {
 		}
 		wire, r.Backlog, r.BacklogBytes = s.Demand, r.Backlog+s.Backlog, r.BacklogBytes+s.BacklogBytes
 	}
-	for w := range c.watches {
+	for _, w := range c.watches {
 		s := c.pollLocked(w)
 		local, r.Backlog, r.BacklogBytes = max(local, s.Demand), r.Backlog+s.Backlog, r.BacklogBytes+s.BacklogBytes
 	}
