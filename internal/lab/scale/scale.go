@@ -46,7 +46,9 @@ type Start func(tb testing.TB, n int) (step func(), units float64)
 
 // All returns every series.
 func All() []Series {
-	return []Series{methodSeries(), configSeries(), messageSeries(), cacheSeries(), streamSeries(), queueSeries(), balancerSeries()}
+	return []Series{
+		methodSeries(), configSeries(), messageSeries(), cacheSeries(), streamSeries(), manyStreamsSeries(), queueSeries(), balancerSeries(),
+	}
 }
 
 // Run times each job at each size, in rounds of at least the given length. It

@@ -8,11 +8,11 @@ import (
 )
 
 // A step checks that it takes the path it is named for.
-func TestEveryJobRunsAtItsSmallestSize(t *testing.T) {
+func TestEveryJobRunsAtASmallSize(t *testing.T) {
 	for _, series := range scale.All() {
 		for _, job := range series.Jobs {
 			t.Run(series.Name+"/"+job.Name, func(t *testing.T) {
-				step, _ := job.Start(t, series.Sizes[0])
+				step, _ := job.Start(t, min(series.Sizes[0], 100))
 				step()
 				step()
 			})

@@ -20,13 +20,7 @@ func streamSeries() Series {
 		{"Open one more, echo and cancel, plain grpc-go", "stream", plain.oneMore},
 		{"Open one more, flow helpers", "stream", helpers.oneMore},
 		{"Open one more, credits", "stream", credits.oneMore},
-		{"Snapshots of both ends, credits", "stream", func(tb testing.TB, n int) (func(), float64) {
-			_, r := credits.openChats(tb, n)
-			return func() {
-				r.client.Snapshot()
-				r.server.Snapshot()
-			}, float64(n)
-		}},
+		{"Snapshots of both ends, credits", "stream", streamSnapshots},
 		{"`Broadcast.Publish`, conflated", "subscriber", func(tb testing.TB, n int) (func(), float64) {
 			var prices backpressure.Broadcast[int]
 			for range n {
@@ -34,6 +28,14 @@ func streamSeries() Series {
 			}
 			return func() { prices.Publish(1) }, float64(n)
 		}},
+	}}
+}
+
+// manyStreamsSeries goes up to a server's default bound, which is too slow to set up for every job.
+func manyStreamsSeries() Series {
+	return Series{"AtTheBound", "Open streams", []int{10_000, 100_000}, []Job{
+		{"Echo, credits", "message", credits.echoOnAll},
+		{"Snapshots of both ends, credits", "stream", streamSnapshots},
 	}}
 }
 
@@ -122,4 +124,12 @@ func (l level) oneMore(tb testing.TB, n int) (func(), float64) {
 		defer cancel()
 		echo(tb, []chat{room.open(ctx, tb)}, 64)()
 	}, 1
+}
+
+func streamSnapshots(tb testing.TB, n int) (func(), float64) {
+	_, r := credits.openChats(tb, n)
+	return func() {
+		r.client.Snapshot()
+		r.server.Snapshot()
+	}, float64(n)
 }
