@@ -92,7 +92,7 @@ func isSettings(v reflect.Value) bool {
 	if v.Kind() != reflect.Struct {
 		return false
 	}
-	for i := range v.NumField() {
+	for i := range v.NumField() { //nolint:modernize // Fields builds a description of each, which costs more than the merge.
 		if !v.Field(i).CanSet() {
 			return false
 		}
