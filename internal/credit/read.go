@@ -159,10 +159,18 @@ func (l *Link) violateLocked(err error) {
 	l.onViolation(err)
 }
 
+// queueFullLocked reports whether reading ahead must stop. A grant may lie behind
+// a whole window of messages, and the first window is granted before any size is
+// known, so this bound is well beyond the window's own.
+func (l *Link) queueFullLocked() bool {
+	bytes := l.queuedBytes + len(l.queue)*prefetch.Overhead
+	return len(l.queue) > prefetch.Initial && bytes/2 >= max(l.window.Cap(), prefetch.DefaultBytes)
+}
+
 // advanceLocked makes progress for somebody who awaits a frame: it reads once
 // if it may, and otherwise waits for a change.
 func (l *Link) advanceLocked() {
-	if l.reading || !l.readable || l.queuedBytes+len(l.queue)*prefetch.Overhead >= l.window.Cap() {
+	if l.reading || !l.readable || l.queueFullLocked() {
 		l.changed.Wait()
 	} else {
 		l.readLocked(nil)
