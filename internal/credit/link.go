@@ -68,6 +68,7 @@ type Link struct {
 	outbox      []*spillwaypb.Frame // at most headers and end
 	closeDue    bool                // closeWire follows the outbox
 	escapes     bool                // the peer looks for frames among what is sent
+	ending      bool                // a server has posted its end frame, which no message may follow
 	closed      bool                // nothing more may be written
 
 	// The way in.

@@ -106,3 +106,16 @@ func TestFramesPassAmongMessagesWithRequiredFields(t *testing.T) {
 	require.NoError(t, l.receive(got))
 	assert.True(t, proto.Equal(want, got))
 }
+
+// A stall ends a call while its handler waits to send, and a grant may come just then.
+func TestNoMessageFollowsTheServersEnd(t *testing.T) {
+	s := &ServerStream{}
+	l := &s.link
+	l.init(&script{}, Kind{true, true}, 0)
+	l.phase, l.limit = agreed, 1
+	s.sendEnd()
+
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	assert.Equal(t, codes.Canceled, status.Code(l.sendLocked(&wrapperspb.BytesValue{})))
+}

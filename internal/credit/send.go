@@ -28,6 +28,8 @@ func (l *Link) awaitCreditLocked() error {
 		switch {
 		case l.err != nil:
 			return l.err
+		case l.ending:
+			return errEnded
 		case l.isClient() && (l.peerEnded || l.wireErr != nil || l.over):
 			return io.EOF // as in gRPC, receiving tells the status
 		case l.sent < l.limit:

@@ -16,6 +16,8 @@ import (
 // farewell bounds how long an aborted call tries to send its end frame.
 const farewell = 100 * time.Millisecond
 
+var errEnded = status.Error(codes.Canceled, "spillway: the call has ended")
+
 // ServerStream is a server's end of a call on which credits were offered.
 type ServerStream struct {
 	grpc.ServerStream
@@ -27,7 +29,6 @@ type ServerStream struct {
 	// Guarded by link.mu.
 	header     metadata.MD // set since then
 	headerSent bool
-	ending     bool
 }
 
 type streamKey struct{}
@@ -171,7 +172,7 @@ func (s *ServerStream) finish(limit time.Duration) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.closed = true
-	l.failLocked(status.Error(codes.Canceled, "spillway: the call has ended"))
+	l.failLocked(errEnded)
 }
 
 func (s *ServerStream) sendEnd() {
@@ -179,10 +180,11 @@ func (s *ServerStream) sendEnd() {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	s.flushHeaderLocked()
-	if !s.ending && l.phase != lapsed && l.wireErr == nil && l.err == nil {
+	if !l.ending && l.phase != lapsed && l.wireErr == nil && l.err == nil {
 		l.postLocked(endFrame())
 	}
-	s.ending = true
+	l.ending = true
+	l.changed.Broadcast()
 	for l.writing && l.err == nil {
 		l.changed.Wait()
 	}
