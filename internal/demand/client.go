@@ -2,6 +2,7 @@ package demand
 
 import (
 	"context"
+	"io"
 	"slices"
 	"time"
 
@@ -65,7 +66,13 @@ func (s *ClientStream) Expect() {
 // SendMsg sends m, within the stall timeout.
 func (s *ClientStream) SendMsg(m any) error {
 	s.call.stall.enter()
-	return s.call.stall.leave(s.ClientStream.SendMsg(m))
+	err := s.ClientStream.SendMsg(m)
+	if err == io.EOF { //nolint:errorlint // An error that wraps io.EOF is a failure.
+		// grpc-go says this of a stream that never left, and then retries it with the
+		// messages so far and the caller's close. Asking for the context stops that.
+		s.ClientStream.Context()
+	}
+	return s.call.stall.leave(err)
 }
 
 // CloseSend does nothing once the call is cancelled. The close could overtake the
@@ -79,7 +86,13 @@ func (s *ClientStream) CloseSend() error {
 
 // RecvMsg fills m with the next message.
 func (s *ClientStream) RecvMsg(m any) error {
-	return s.call.stall.explain(s.ClientStream.RecvMsg(m))
+	err := s.ClientStream.RecvMsg(m)
+	if err == io.EOF { //nolint:errorlint // An error that wraps io.EOF is a failure.
+		// grpc-go also says this when a retry fails while it sends the messages
+		// again. Asking once more gives the status, or io.EOF if that is OK.
+		err = s.ClientStream.RecvMsg(m)
+	}
+	return s.call.stall.explain(err)
 }
 
 // Context returns the stream's context.

@@ -1,0 +1,70 @@
+package demand_test
+
+import (
+	"context"
+	"io"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
+	"github.com/spillway/spillway/internal/credit"
+	"github.com/spillway/spillway/internal/demand"
+)
+
+// retriable is a stream that, like grpc's, may be retried until its context is asked for.
+type retriable struct {
+	grpc.ClientStream
+	result    error
+	committed bool
+}
+
+func (s *retriable) SendMsg(any) error { return s.result }
+
+func (s *retriable) Context() context.Context {
+	s.committed = true
+	return context.Background()
+}
+
+func open(t *testing.T, inner grpc.ClientStream) grpc.ClientStream {
+	stream, err := demand.Open(t.Context(), demand.Settings{Meter: &demand.Meter{}}, nil, credit.Dial{
+		Desc: &grpc.StreamDesc{ClientStreams: true},
+		Streamer: func(context.Context, *grpc.StreamDesc, *grpc.ClientConn, string, ...grpc.CallOption) (grpc.ClientStream, error) {
+			return inner, nil
+		},
+	})
+	require.NoError(t, err)
+	return stream
+}
+
+func TestAStreamIsNotRetriedOnceItsSenderHasBeenToldToStop(t *testing.T) {
+	inner := &retriable{}
+	stream := open(t, inner)
+	require.NoError(t, stream.SendMsg(nil))
+	assert.False(t, inner.committed)
+
+	inner.result = io.EOF
+	require.Equal(t, io.EOF, stream.SendMsg(nil))
+	assert.True(t, inner.committed)
+}
+
+// failedReplay is a stream that, like grpc's, first blames a failed retry on io.EOF.
+type failedReplay struct {
+	grpc.ClientStream
+	asked bool
+}
+
+func (s *failedReplay) RecvMsg(any) error {
+	if !s.asked {
+		s.asked = true
+		return io.EOF
+	}
+	return status.Error(codes.DataLoss, "")
+}
+
+func TestAFailedRetryIsNoCleanEnd(t *testing.T) {
+	assert.Equal(t, codes.DataLoss, status.Code(open(t, &failedReplay{}).RecvMsg(nil)))
+}
