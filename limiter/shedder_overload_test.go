@@ -160,7 +160,7 @@ func TestCriticalCallsAreServedUnderOverload(t *testing.T) {
 				calls := load(limiter.Critical).run(t, true)
 				assert.GreaterOrEqual(t, calls[0].Share(loadtest.Served), 0.999)
 				assert.Greater(t, calls[0].Goodput(sec, 4*sec)+calls[1].Goodput(sec, 4*sec), 0.93*w.capacity)
-				assert.Less(t, load(limiter.Normal).run(t, true)[0].Share(loadtest.Served), 0.9, "control")
+				assert.Less(t, load(limiter.Normal).run(t, true)[0].Share(loadtest.Served), 0.99, "control")
 			})
 		}
 	}

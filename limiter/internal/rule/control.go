@@ -160,14 +160,14 @@ func (r *Rule) settle() {
 	r.window = window{}
 }
 
-// enough reports whether w gives the latency to about a tenth, or for a probe a twentieth.
+// enough reports whether w gives the latency to about a tenth, or for a routine probe a twentieth.
 func (r *Rule) enough(w *window) bool {
 	if w.count < 4 || w.length < max(w.latency(), 0.01) {
 		return false
 	}
 	spread := max(r.base.spread, w.spread())
 	samples := 100 * min(spread*spread, 1.5)
-	if r.probing {
+	if r.probing && !r.doubt {
 		samples *= 3
 	}
 	return w.count >= max(samples, min(24, 3*r.limit)) || w.length >= max(1, 4*w.latency())

@@ -5,6 +5,9 @@ import (
 	"time"
 )
 
+// briefDrain is in seconds.
+const briefDrain = 0.5
+
 // A detector holds the evidence on a route with no limit.
 type detector struct {
 	history history
@@ -46,7 +49,7 @@ func (r *Rule) watchStarts() {
 		r.overdue = 0
 	case r.overdue == 0:
 		r.overdue, r.overdueFrom = overdue, r.started
-	case overdue-r.overdue > max(4, (r.started-r.overdueFrom)/3) &&
+	case overdue-r.overdue > max(4, (r.started-r.overdueFrom)/3) && r.pace.rate() < 0.85*rate &&
 		b.surged(recent, now.at-then.at) && b.surged(now.started-earlier.started, now.at-earlier.at):
 		r.suspect(max(r.pace.rate(), b.rate))
 	}
@@ -90,15 +93,14 @@ func (r *Rule) judge(e *episode, w *window) {
 	// In a queue every call is late. On a route that is only slow, some still hurry through.
 	queued := w.fastest > r.base.latency && w.fastest-e.first.fastest > rise/2
 	surge := r.base.surged(e.all.started, e.all.length) && r.inFlight > 2*r.pace.rate()*r.base.latency
+	// A trial stops the route for as long as its calls take to drain, so a long one needs more cause.
+	drain := r.inFlight / r.pace.rate()
 	switch {
-	case surge && queued && (flat || e.all.served() < 1.2*e.before):
-		r.suspect(e.all.served())
-	case flat && (e.flats >= 3 || queued && e.flats == 2):
-		// A dependency that is getting slower looks the same, and a trial stops the route
-		// for as long as its calls take to drain. A long one needs more cause.
-		if drain := r.inFlight / e.older.served(); drain < 0.5 || drain > 30*r.base.latency {
-			r.suspect(e.older.served())
-		}
+	case e.all.count > 0.95*e.all.started: // it keeps up
+	case surge && queued && (flat || drain < briefDrain && e.all.served() < 2*e.before):
+		r.suspect(min(e.all.served(), r.pace.rate()))
+	case flat && (e.flats >= 3 || queued && e.flats == 2) && (drain < briefDrain || drain > 30*r.base.latency):
+		r.suspect(e.older.served())
 	}
 }
 

@@ -1,15 +1,18 @@
 // Package rule computes how many calls a route should run at once. It turns the
 // starts and ends of calls into a number, and knows nothing of queues.
 //
-// A route has no limit until it shows saturation: latency grows with the calls
-// in flight while throughput does not. The limit is then, by Little's law,
+// A route has no limit until it seems saturated (detect.go): latency grows with
+// the calls in flight while throughput does not. The limit is then, by Little's law,
 //
-//	capacity × baseline latency × headroom + 1
+//	capacity × baseline latency × headroom
+//
+// It goes on trial first (trial.go), and stays only if the route keeps its
+// throughput under it. From then on it follows the capacity (control.go).
 //
 // Latency alone cannot tell a queue from a dependency that has become slower, so
 // the baseline never follows it while a limit is in force. It moves only by a
-// probe, which cuts the limit for a moment: if latency falls there was a queue,
-// and if throughput falls there was none. This is the idea of TCP BBR's
+// probe (probe.go), which cuts the limit for a moment: if latency falls there was
+// a queue, and if throughput falls there was none. This is the idea of TCP BBR's
 // PROBE_RTT, with a milder cut, and made on doubt as well as by the clock.
 //
 // Times are offsets from any fixed instant.
@@ -42,7 +45,7 @@ type state uint8
 
 const (
 	free    state = iota // no limit
-	trial                // a limit on suspicion, until a probe has decided
+	trial                // a limit on suspicion, which refuses no call that can wait
 	limited              // a limit on evidence
 )
 
@@ -105,8 +108,12 @@ func (r *Rule) Held(now time.Duration) {
 	if r.held++; r.now-r.since > 1 {
 		r.since, r.held = (r.since+r.now)/2, r.held/2
 	}
-	if r.state == trial {
+	switch {
+	case r.state == trial:
 		r.review()
+	case r.state == limited && !r.stall && !r.failed && r.now-r.progress > max(1, 2*r.base.due()):
+		// A queue would keep moving. The route is full of calls of a slower kind than the baseline knows.
+		r.lift()
 	}
 }
 

@@ -8,6 +8,7 @@ import "math"
 type suspicion struct {
 	guess   float64 // the capacity that the trial assumed
 	entry   float64 // the calls in flight when the trial began
+	peak    float64 // the highest latency of a stretch of the drain
 	whole   window  // since then
 	stretch window  // the latest part of that
 }
@@ -45,13 +46,17 @@ func (r *Rule) review() {
 	if max(expected, s.count) < max(12, r.entry/6) || s.length < r.base.latency*(1+min(2*r.base.spread, 1)) {
 		return
 	}
-	if s.count < 0.6*expected && (r.draining || r.group.alone(r.now) || !r.group.draining(r.now)) {
+	timingOut := r.draining && s.timeouts > 0 // no limit can do worse
+	if s.count < 0.6*expected && !timingOut && (r.draining || r.group.alone(r.now) || !r.group.draining(r.now)) {
 		if expected-s.count > 3*math.Sqrt(expected) { // else the stretch goes on, until it is clear
 			r.acquit(s)
 		}
 		return
 	}
 	r.whole.add(s)
+	if r.draining && s.count > 0 {
+		r.peak = max(r.peak, s.latency())
+	}
 	early := r.whole.length < 2.5*s.length
 	if r.draining && r.whole.served() > 3*r.guess {
 		r.lift() // the throughput had not finished rising
@@ -67,15 +72,19 @@ func (r *Rule) review() {
 // sentence ends the trial on the first whole window under the limit.
 func (r *Rule) sentence(w *window) {
 	rate := w.throughput()
-	if rate < r.capacity*(0.75-w.noise()) && r.group.alone(r.now) {
+	unmoved := r.peak > 0 && w.latency() > r.peak*(0.8+w.noise())
+	if (rate < r.capacity*(0.75-w.noise()) || unmoved) && r.group.alone(r.now) {
 		r.acquit(w)
 		return
+	}
+	if !r.base.settled { // too high a baseline costs no throughput, and probes bring it down
+		r.base.replace(w)
 	}
 	r.state, r.capacity, r.cleared, r.boost = limited, rate, 0, 0
 	r.adjust(w)
 }
 
-// acquit lifts a limit that cost throughput in w. With no queue to blame, Little's
+// acquit lifts a limit that cost throughput in w, or saved no latency. With no queue to blame, Little's
 // law gives a better baseline.
 func (r *Rule) acquit(w *window) {
 	if b := &r.base; r.group.alone(r.now) {
