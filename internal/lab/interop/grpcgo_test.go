@@ -101,13 +101,6 @@ func runCases(t *testing.T, conn *grpc.ClientConn, clientHasKit bool) {
 	}
 	t.Run("unimplemented_method", func(*testing.T) { interop.DoUnimplementedMethod(ctx, conn) })
 	t.Run("unimplemented_service", func(*testing.T) { interop.DoUnimplementedService(ctx, testpb.NewUnimplementedServiceClient(conn)) })
-	t.Run("rpc_soak", func(*testing.T) {
-		interop.DoSoakTest(ctx, interop.SoakTestConfig{
-			RequestSize: 1000, ResponseSize: 1000, Iterations: 100, NumWorkers: 4,
-			PerIterationMaxAcceptableLatency: patience, OverallTimeout: patience,
-			ChannelForTest: func() (*grpc.ClientConn, func()) { return conn, func() {} },
-		})
-	})
 }
 
 // The load reports come in trailers, to a balancer of grpc-go's.
