@@ -26,7 +26,7 @@ type Breaker struct {
 	until      Instant // when the open time or the override ends
 	recheck    Instant // when to judge the window again, for calls that are still overdue
 	openedAt   Instant
-	openReason string
+	whyOpen    string
 	badProbes  int     // since the breaker was last closed
 	goodProbes int     // in this half-open state
 	probes     []probe // running and not expired, oldest first
@@ -85,7 +85,7 @@ func (b *Breaker) Stats() Stats {
 	now := b.lock()
 	defer b.unlock()
 	s := b.totals
-	s.State, s.Since, s.Reason, s.Forced = b.gate.Load().state, b.latest.At, b.latest.Reason, b.forced
+	s.State, s.Since, s.Why, s.Forced = b.gate.Load().state, b.latest.Time, b.latest.Why, b.forced
 	s.Successes = b.successes.Load()
 	switch {
 	case s.State == Closed:
@@ -228,7 +228,7 @@ func (b *Breaker) openLocked(reason string) {
 	d := b.cfg.openTime(b.badProbes)
 	d -= time.Duration(float64(d) * b.cfg.Jitter * rand.Float64())
 	b.moveLocked(Open, fmt.Sprintf("%s; next probe in %v", reason, rounded(d)))
-	b.openReason, b.openedAt, b.until = reason, b.now, b.now.add(d)
+	b.whyOpen, b.openedAt, b.until = reason, b.now, b.now.add(d)
 }
 
 // moveLocked enters a state afresh: no window, no probes, no override.
@@ -247,7 +247,7 @@ func (b *Breaker) moveLocked(to State, reason string) {
 	if to == Open && from.state != Open {
 		b.totals.Opened++
 	}
-	b.latest = Change{From: from.state, To: to, At: time.Now(), Reason: reason}
+	b.latest = Change{From: from.state, To: to, Time: time.Now(), Why: reason}
 	b.changes.Push(b.latest)
 	b.changed = true
 }

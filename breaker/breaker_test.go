@@ -126,7 +126,7 @@ func TestFullCycle(t *testing.T) {
 
 		var story []string
 		for _, c := range r.changes {
-			story = append(story, c.From.String()+" > "+c.To.String()+": "+c.Reason)
+			story = append(story, c.From.String()+" > "+c.To.String()+": "+c.Why)
 		}
 		assert.Equal(t, []string{
 			"closed > open: 12 of 20 failed: 9 DeadlineExceeded, 3 Unavailable; next probe in 30s",
@@ -136,7 +136,7 @@ func TestFullCycle(t *testing.T) {
 			"half-open > closed: 3 of 3 probes succeeded",
 		}, story)
 		assert.Equal(t, breaker.Stats{
-			Since: time.Now(), Reason: "3 of 3 probes succeeded",
+			Since: time.Now(), Why: "3 of 3 probes succeeded",
 			Successes: 13, Failures: 13, Refused: 1, Opened: 2,
 		}, r.Stats())
 	})
@@ -171,8 +171,8 @@ func TestCausesAreBounded(t *testing.T) {
 			r.begin(breaker.Call{}).Fail(strconv.Itoa(i) + strings.Repeat("é", 1000))
 			time.Sleep(time.Millisecond)
 		}
-		assert.Less(t, len(r.Stats().Reason), 400)
-		assert.Contains(t, r.Stats().Reason, "501 of 501 failed: 495 other, 1 0éé")
+		assert.Less(t, len(r.Stats().Why), 400)
+		assert.Contains(t, r.Stats().Why, "501 of 501 failed: 495 other, 1 0éé")
 	})
 }
 
@@ -187,7 +187,7 @@ func TestOpenTimeGrowsAndStartsOver(t *testing.T) {
 		}
 		r.calls(3, breaker.Success)
 		r.trip()
-		assert.Contains(t, r.Stats().Reason, "next probe in 1s")
+		assert.Contains(t, r.Stats().Why, "next probe in 1s")
 	})
 }
 

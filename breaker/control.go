@@ -65,7 +65,7 @@ func (b *Breaker) force(state State, until time.Time) {
 		return
 	}
 	b.moveLocked(state, reason)
-	b.forced, b.forcedTill, b.openReason = true, until, reason
+	b.forced, b.forcedTill, b.whyOpen = true, until, reason
 	if !until.IsZero() {
 		b.until = now.add(left)
 	}

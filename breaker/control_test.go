@@ -73,7 +73,7 @@ func TestUpdateKeepsTheWindowAndPermits(t *testing.T) {
 		held := r.begin(breaker.Call{})
 		require.NoError(t, r.Update(breaker.Config{Window: breaker.LastCalls, Calls: 50, MinCalls: 5, FailureRate: 0.4}))
 		held.Done(breaker.Failure)
-		assert.Equal(t, "5 of 11 failed", r.refusal().Reason)
+		assert.Equal(t, "5 of 11 failed", r.refusal().Why)
 	})
 }
 
@@ -83,7 +83,7 @@ func TestForceOpen(t *testing.T) {
 		r.ForceOpen(time.Time{}) // as a reload does
 		require.NoError(t, r.Update(breaker.Config{OpenFor: time.Second}))
 		time.Sleep(time.Hour)
-		assert.Equal(t, &breaker.OpenError{State: breaker.Open, Reason: "forced open", RetryAfter: time.Second}, r.refusal())
+		assert.Equal(t, &breaker.OpenError{State: breaker.Open, Why: "forced open", RetryAfter: time.Second}, r.refusal())
 		assert.True(t, r.Stats().Forced)
 		assert.Len(t, r.changes, 1)
 		r.Lift()

@@ -15,7 +15,7 @@ func Example() {
 	if err != nil {
 		log.Fatal(err)
 	}
-	b.Listen(func(c breaker.Change) { fmt.Printf("%v -> %v: %s\n", c.From, c.To, c.Reason) })
+	b.Listen(func(c breaker.Change) { fmt.Printf("%v -> %v: %s\n", c.From, c.To, c.Why) })
 
 	ping := func(context.Context) error { return sql.ErrConnDone } // stands for db.PingContext
 	for range 3 {

@@ -29,7 +29,7 @@ func TestHungBackendTrips(t *testing.T) {
 		run(t, breaker.Config{}, func(t *testing.T, r *rig) {
 			r.hanging(perSecond, 20*time.Second, never)
 			r.hanging(perSecond, within, always)
-			assert.Regexp(t, `^(\d+) of \d+ failed: \d+ hung$`, r.refusal().Reason)
+			assert.Regexp(t, `^(\d+) of \d+ failed: \d+ hung$`, r.refusal().Why)
 		})
 	}
 }
@@ -95,7 +95,7 @@ func TestSlowCallsCountWhileTheyRun(t *testing.T) {
 		time.Sleep(999 * time.Millisecond)
 		assert.Zero(t, r.Stats().Slow)
 		time.Sleep(600 * time.Millisecond)
-		assert.Equal(t, "20 of 20 took 1s or longer", r.refusal().Reason)
+		assert.Equal(t, "20 of 20 took 1s or longer", r.refusal().Why)
 	})
 }
 
@@ -109,7 +109,7 @@ func TestSlowCallsThatFailAreFailuresToo(t *testing.T) {
 				time.Sleep(200 * time.Millisecond)
 				p.Fail("timeout")
 			}
-			assert.Equal(t, "10 of 20 failed: 10 timeout", r.refusal().Reason)
+			assert.Equal(t, "10 of 20 failed: 10 timeout", r.refusal().Why)
 		})
 	}
 }

@@ -105,7 +105,7 @@ func (b *Breaker) allowSlowly(call Call) (Permit, error) {
 	g := b.gate.Load()
 	if wait := b.waitLocked(now); wait > 0 {
 		b.totals.Refused++
-		return Permit{}, &OpenError{State: g.state, Reason: b.openReason, RetryAfter: wait}
+		return Permit{}, &OpenError{State: g.state, Why: b.whyOpen, RetryAfter: wait}
 	}
 	if g.state == HalfOpen {
 		g = new(*g) // a gate of its own tells this probe from the others

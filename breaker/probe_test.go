@@ -61,7 +61,7 @@ func TestOneBadProbeReopens(t *testing.T) {
 			time.Sleep(time.Hour)
 			probe(r)
 			time.Sleep(2 * time.Second)
-			assert.Equal(t, reason, r.refusal().Reason)
+			assert.Equal(t, reason, r.refusal().Why)
 		})
 	}
 }

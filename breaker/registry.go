@@ -11,10 +11,10 @@ import (
 	"time"
 )
 
-// Overflow is the name of the entry that a target's names share once a
+// Other is the name of the entry that a target's names share once a
 // [Registry] is full. It is also the target of the one entry that is shared
 // once there are too many targets.
-const Overflow = "(other)"
+const Other = "(other)"
 
 const (
 	defaultEntries = 10_000
@@ -34,7 +34,7 @@ type Entry interface {
 // A Registry holds an entry for each target and name, in bounded memory
 // whatever names it is asked for. When it is full it evicts the entries that
 // have been idle for ten minutes and are not pinned; while there are none, new
-// names share their target's [Overflow] entry, as names of more than 1,024 bytes
+// names share their target's [Other] entry, as names of more than 1,024 bytes
 // always do. It is safe for concurrent use.
 type Registry[E Entry] struct {
 	table   atomic.Pointer[table[E]]
@@ -61,7 +61,7 @@ type node[E Entry] struct {
 }
 
 // NewRegistry returns a registry of at most limit entries, and as many
-// [Overflow] entries. A limit of zero means 10,000. The registry calls create,
+// [Other] entries. A limit of zero means 10,000. The registry calls create,
 // one call at a time, for each entry that it lacks; create must not call Get.
 func NewRegistry[E Entry](limit int, create func(target, name string) E) (*Registry[E], error) {
 	if limit < 0 {
@@ -79,12 +79,12 @@ func (r *Registry[E]) Get(target, name string) E {
 		return n.entry
 	}
 	if len(name) > maxName {
-		return r.Get(target, Overflow)
+		return r.Get(target, Other)
 	}
 	if r.full.Load() {
 		if int64(Now()) >= r.evictAt.Load() {
 			r.evictIdle()
-		} else if n := r.find(target, Overflow); n != nil {
+		} else if n := r.find(target, Other); n != nil {
 			return n.entry
 		}
 	}
@@ -131,11 +131,11 @@ func (r *Registry[E]) add(target, name string) E {
 	defer r.mu.Unlock()
 	n := r.find(target, name)
 	if n == nil && r.named >= r.limit {
-		name = Overflow
+		name = Other
 		n = r.find(target, name)
 	}
-	if n == nil && name == Overflow && r.shared >= r.limit {
-		target = Overflow
+	if n == nil && name == Other && r.shared >= r.limit {
+		target = Other
 		n = r.find(target, name)
 	}
 	if n != nil {
@@ -152,7 +152,7 @@ func (r *Registry[E]) add(target, name string) E {
 }
 
 func (r *Registry[E]) countLocked(n *node[E], by int) {
-	if n.name == Overflow {
+	if n.name == Other {
 		r.shared += by
 	} else {
 		r.named += by

@@ -32,10 +32,10 @@ func (s *State) UnmarshalText(text []byte) error { return stateNames.Parse(s, te
 // override or a reset left the breaker in the state that it was in.
 type Change struct {
 	From, To State
-	At       time.Time
-	// Reason is written for people, as in
+	Time     time.Time
+	// Why is written for people, as in
 	// "12 of 20 failed: 9 DeadlineExceeded, 3 Unavailable; next probe in 30s".
-	Reason string
+	Why string
 }
 
 // ErrOpen matches every refusal under [errors.Is].
@@ -45,14 +45,14 @@ var ErrOpen = errors.New("circuit breaker is open")
 type OpenError struct {
 	// State is Open, or HalfOpen when every probe is taken.
 	State State
-	// Reason says why the breaker opened.
-	Reason string
+	// Why says why the breaker opened.
+	Why string
 	// RetryAfter is how long to wait before another try. It is always positive.
 	RetryAfter time.Duration
 }
 
 func (e *OpenError) Error() string {
-	return fmt.Sprintf("circuit breaker is %v (%s); try again in %v", e.State, e.Reason, rounded(e.RetryAfter))
+	return fmt.Sprintf("circuit breaker is %v (%s); try again in %v", e.State, e.Why, rounded(e.RetryAfter))
 }
 
 // Unwrap returns [ErrOpen].
@@ -69,9 +69,9 @@ func rounded(d time.Duration) time.Duration {
 // Stats is a breaker's condition at one moment.
 type Stats struct {
 	State State
-	// Since and Reason describe the latest [Change]. They are zero before the first.
-	Since  time.Time
-	Reason string
+	// Since and Why describe the latest [Change]. They are zero before the first.
+	Since time.Time
+	Why   string
 	// Forced reports whether an override holds the breaker in its state.
 	Forced bool
 	// RetryAfter is the time left in the open state, or zero if no end is set.

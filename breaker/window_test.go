@@ -93,7 +93,7 @@ func TestLastPeriodForgets(t *testing.T) {
 		time.Sleep(time.Second)
 		assert.Equal(t, 3, r.Stats().WindowCalls)
 		r.calls(1, breaker.Failure)
-		assert.Equal(t, "4 of 4 failed", r.refusal().Reason)
+		assert.Equal(t, "4 of 4 failed", r.refusal().Why)
 	})
 }
 

@@ -144,9 +144,9 @@ func (c *Client) event(e Event) {
 }
 
 // Retriable reports whether an immediate retry of a call that failed with err
-// makes sense: it is Unavailable, and not a [Rejection]. Give it to
+// makes sense: it is Unavailable, and not a [Refusal]. Give it to
 // go-grpc-middleware's retry.WithRetriable, which otherwise spends every attempt
 // on an open breaker and ignores a server's pushback.
 func Retriable(err error) bool {
-	return status.Code(err) == codes.Unavailable && !isRejection(err)
+	return status.Code(err) == codes.Unavailable && !isRefusal(err)
 }

@@ -30,8 +30,8 @@ func (t *clientTarget) ejections() (all []Ejection) {
 func (c *Client) newBoard(target string) *ejection.Board {
 	return &ejection.Board{OnChange: func(change ejection.Change) {
 		c.event(Event{
-			Time: change.At, Policy: "balancer", Target: target, Endpoint: change.Endpoint,
-			From: change.From, To: change.To, Why: change.Why, Level: change.Level(),
+			Time: change.At, Policy: PolicyBalancer, Target: target, Endpoint: change.Endpoint,
+			From: State(change.From), To: State(change.To), Why: change.Why, Level: change.Level(),
 		})
 	}}
 }

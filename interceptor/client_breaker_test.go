@@ -30,7 +30,7 @@ func TestClientBreakerOpensAndRecovers(t *testing.T) {
 		err := r.call(t.Context(), grpc.OnFinish(func(err error) { finished = err }))
 		assert.EqualError(t, err, "rpc error: code = Unavailable desc = spillway: circuit breaker is open: 20 of 20 failed: 20 Unavailable"+
 			" (/grpc.testing.TestService/UnaryCall on passthrough:///backend); retry in 29.95s")
-		assert.Equal(t, interceptor.BreakerOpen, rejectionOf(t, err).Reason)
+		assert.Equal(t, interceptor.BreakerOpen, refusalOf(t, err).Reason)
 		assert.Equal(t, err, finished)
 		assert.EqualValues(t, 20, r.reached.Load())
 
@@ -202,7 +202,7 @@ func TestClientProbeSlotsComeBack(t *testing.T) {
 			_ = r.Unary()(t.Context(), unaryName, nil, nil, r.conn,
 				func(context.Context, string, any, any, *grpc.ClientConn, ...grpc.CallOption) error { panic("boom") })
 		})
-		assert.Equal(t, "a probe failed: panic; next probe in 30s", r.method(unaryName).Breaker.Reason)
+		assert.Equal(t, "a probe failed: panic; next probe in 30s", r.method(unaryName).Breaker.Why)
 	})
 }
 

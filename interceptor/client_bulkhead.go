@@ -146,7 +146,7 @@ func (c *clientCall) wait(ctx context.Context, in *compartment, s *seat, full er
 func (c *clientCall) bulkheadFull(ctx context.Context, in *compartment, cause error, waited time.Duration) error {
 	m, mode := c.method, c.settings.BulkheadMode
 	if m.full.begins(c.start) {
-		m.spellBegan("bulkhead", "full", fmt.Sprintf("%v at its limit of %d", cause, in.Stats().Limit), mode)
+		m.spellBegan(PolicyBulkhead, StateFull, fmt.Sprintf("%v at its limit of %d", cause, in.Stats().Limit), mode)
 	}
 	// A permit comes free about once in the time that a call takes.
 	return c.refuse(ctx, mode, CallEvent{Refused: BulkheadFull, Waited: waited}, cause, cmp.Or(m.latency.needs(), time.Second))

@@ -76,14 +76,13 @@ func (c *clientCall) admit(ctx context.Context) (context.Context, error) {
 
 func (c *clientCall) passThrottle(ctx context.Context, rank request.Rank) error {
 	m, mode := c.method, c.settings.ThrottleMode
-	const ranks = 2 * float64(request.Underway)
-	retryAfter, err := m.throttle.Allow(c.priority, 1-float64(rank)/ranks)
+	retryAfter, err := m.throttle.Allow(c.priority, uint8(rank))
 	if err == nil {
 		return nil
 	}
 	if m.throttling.begins(c.start) {
 		why := fmt.Sprintf("the server is shedding; sending %.0f%% of calls", 100*m.throttle.Stats().Share)
-		m.spellBegan("throttle", "throttling", why, mode)
+		m.spellBegan(PolicyThrottle, StateThrottling, why, mode)
 	}
 	return c.refuse(ctx, mode, CallEvent{Refused: Throttled}, err, retryAfter)
 }
@@ -108,11 +107,11 @@ func (c *clientCall) passBreaker(ctx context.Context) (err error) {
 	return c.refuse(ctx, c.settings.BreakerMode, CallEvent{Refused: BreakerOpen}, openError{open}, open.RetryAfter)
 }
 
-// openError leaves out when to try again, which a [Rejection] says itself.
+// openError leaves out when to try again, which a [Refusal] says itself.
 type openError struct{ open *breaker.OpenError }
 
 func (e openError) Error() string {
-	return fmt.Sprintf("circuit breaker is %v: %s", e.open.State, e.open.Reason)
+	return fmt.Sprintf("circuit breaker is %v: %s", e.open.State, e.open.Why)
 }
 
 func (e openError) Unwrap() error { return e.open }
@@ -126,14 +125,14 @@ func (c *clientCall) refuse(ctx context.Context, mode Mode, e CallEvent, cause e
 	}
 	c.method.refused[e.Refused].Add(1)
 	c.report(ctx, e)
-	return c.rejection(e.Refused, cause, retryAfter)
+	return c.refusal(e.Refused, cause, retryAfter)
 }
 
-func (c *clientCall) rejection(reason Reason, cause error, retryAfter time.Duration) *Rejection {
+func (c *clientCall) refusal(reason Reason, cause error, retryAfter time.Duration) *Refusal {
 	if c.settings.FallbackMode != Enforce { // else the fallback may yet hide it
 		c.request.NoteRefusal()
 	}
-	return &Rejection{Reason: reason, Target: c.method.target.name, Method: c.name, RetryAfter: retryAfter, cause: cause}
+	return &Refusal{Reason: reason, Target: c.method.target.name, Method: c.name, RetryAfter: retryAfter, cause: cause}
 }
 
 func (c *clientCall) report(ctx context.Context, e CallEvent) {
@@ -142,13 +141,13 @@ func (c *clientCall) report(ctx context.Context, e CallEvent) {
 }
 
 // callerError returns the error for the caller of a call that failed: a
-// [Rejection] if the server refused it.
+// [Refusal] if the server refused it.
 func (c *clientCall) callerError(e ending) error {
 	reason := e.refusal(c.settings)
 	if reason == 0 {
 		return e.err
 	}
-	r := c.rejection(reason, limiter.ErrShed, wire.PushbackOf(e.trailer))
+	r := c.refusal(reason, limiter.ErrShed, wire.PushbackOf(e.trailer))
 	if reason == Downstream {
 		r.cause = nil
 	}

@@ -158,7 +158,7 @@ func (f *fallbackCall) deserves(e ending) bool {
 	if errors.Is(f.ctx.Err(), context.Canceled) {
 		return false
 	}
-	if isRejection(e.err) && !revokes(e.err) {
+	if isRefusal(e.err) && !revokes(e.err) {
 		return true
 	}
 	result := e.outcome(f.settings)
@@ -177,7 +177,7 @@ func revokes(err error) bool {
 
 // giveUp returns err, which the caller is going to see.
 func (f *fallbackCall) giveUp(err error) error {
-	if isRejection(err) {
+	if isRefusal(err) {
 		request.From(f.ctx).NoteRefusal()
 	}
 	return err
@@ -189,7 +189,7 @@ func (f *fallbackCall) served(answer *fallback.Answer) {
 	m.degraded.Add(1)
 	m.client.report.call(f.ctx, CallEvent{
 		Target: m.target.name, Method: m.name, Priority: limiter.PriorityFrom(f.ctx),
-		Fallback: string(answer.Info.Source), FallbackAge: answer.Info.Age,
+		Fallback: answer.Info.Source, FallbackAge: answer.Info.Age,
 	})
 }
 

@@ -31,9 +31,9 @@ const (
 	habitLasts   = 24 * time.Hour
 )
 
-// Latency is how long a method's recent successes took, to within 10%. For a
-// stream it is the time until it ended or proved healthy. It is zero until a
-// call has succeeded.
+// Latency is how long a method's recent successes took, to within 10%. It is
+// zero until a call has succeeded, and for a streaming method, whose calls last
+// as long as their callers like.
 type Latency struct {
 	P50, P99 time.Duration
 	// Max is the longest of those timed in the last ten to twenty minutes.

@@ -77,7 +77,7 @@ func (c *Client) newMethod(target, name string) *clientMethod {
 	m := &clientMethod{
 		client:    c,
 		name:      name,
-		overflow:  name == breaker.Overflow,
+		overflow:  name == breaker.Other,
 		throttle:  valid(limiter.NewThrottle(limiter.ThrottleConfig{})),
 		breaker:   valid(breaker.New(breaker.Config{})),
 		bulkheads: newCompartments(),
@@ -87,7 +87,7 @@ func (c *Client) newMethod(target, name string) *clientMethod {
 		m.name = OtherMethods
 	}
 	m.breaker.Listen(func(change breaker.Change) {
-		e := Event{Time: change.At, Policy: "breaker", From: change.From.String(), To: change.To.String(), Why: change.Reason}
+		e := Event{Time: change.Time, Policy: PolicyBreaker, From: State(change.From.String()), To: State(change.To.String()), Why: change.Why}
 		if change.To == breaker.Open {
 			e.Level = slog.LevelWarn
 		}
@@ -169,18 +169,18 @@ func (m *clientMethod) event(e Event, mode Mode) {
 
 func (m *clientMethod) endSpells(now breaker.Instant, s *clientSettings) {
 	if m.throttling.ends(now) {
-		m.spellEnded("throttle", "throttling", s.ThrottleMode)
+		m.spellEnded(PolicyThrottle, StateThrottling, s.ThrottleMode)
 	}
 	if m.full.ends(now) {
-		m.spellEnded("bulkhead", "full", s.BulkheadMode)
+		m.spellEnded(PolicyBulkhead, StateFull, s.BulkheadMode)
 	}
 }
 
-func (m *clientMethod) spellBegan(policy, state, why string, mode Mode) {
-	m.event(Event{Time: time.Now(), Policy: policy, From: "passing", To: state, Why: why, Level: slog.LevelWarn}, mode)
+func (m *clientMethod) spellBegan(policy Policy, state State, why string, mode Mode) {
+	m.event(Event{Time: time.Now(), Policy: policy, From: StatePassing, To: state, Why: why, Level: slog.LevelWarn}, mode)
 }
 
-func (m *clientMethod) spellEnded(policy, state string, mode Mode) {
+func (m *clientMethod) spellEnded(policy Policy, state State, mode Mode) {
 	why := "no call refused for " + spellQuiet.String()
-	m.event(Event{Time: time.Now(), Policy: policy, From: state, To: "passing", Why: why}, mode)
+	m.event(Event{Time: time.Now(), Policy: policy, From: state, To: StatePassing, Why: why}, mode)
 }

@@ -71,8 +71,8 @@ func statusOf(err error) *status.Status {
 	return status.FromContextError(err)
 }
 
-func isRejection(err error) bool {
-	_, ok := errors.AsType[*Rejection](err)
+func isRefusal(err error) bool {
+	_, ok := errors.AsType[*Refusal](err)
 	return ok
 }
 

@@ -139,7 +139,7 @@ func TestClientShortDeadlinesDoNotTripTheBreaker(t *testing.T) {
 	})
 }
 
-func TestClientServerRefusalsAreRejections(t *testing.T) {
+func TestClientServerRefusalsAreRefusals(t *testing.T) {
 	for marker, reason := range map[wire.Refusal]interceptor.Reason{
 		wire.Shed: interceptor.Shed, wire.Tenant: interceptor.TenantShed, wire.Downstream: interceptor.Downstream,
 	} {
@@ -149,11 +149,11 @@ func TestClientServerRefusalsAreRejections(t *testing.T) {
 			unaryErr := r.call(t.Context(), grpc.Trailer(&trailer))
 			_, streamErr := r.watch(t.Context())
 			for name, err := range map[string]error{unaryName: unaryErr, downloadName: streamErr} {
-				rejection := rejectionOf(t, err)
+				refusal := refusalOf(t, err)
 				assert.Equal(t, []any{reason, grpctest.Target, name, 50 * time.Millisecond},
-					[]any{rejection.Reason, rejection.Target, rejection.Method, rejection.RetryAfter})
+					[]any{refusal.Reason, refusal.Target, refusal.Method, refusal.RetryAfter})
 				assert.EqualError(t, err, "rpc error: code = Unavailable desc = refused")
-				assert.Equal(t, marker != wire.Downstream, rejection.Unwrap() != nil)
+				assert.Equal(t, marker != wire.Downstream, refusal.Unwrap() != nil)
 				assert.Equal(t, map[interceptor.Reason]uint64{reason: 1}, r.method(name).Refused)
 				assert.Equal(t, marker == wire.Shed, r.method(name).Throttle.Sheds == 1)
 			}

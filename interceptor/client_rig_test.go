@@ -224,11 +224,11 @@ func (r *clientRig) verdicts(name string) verdicts {
 }
 
 // changes returns the states that a policy has reported.
-func (r *clientRig) changes(policy string) (states []string) {
+func (r *clientRig) changes(policy interceptor.Policy) (states []string) {
 	r.locked(func() {
 		for _, e := range r.events {
 			if e.Policy == policy {
-				states = append(states, e.To)
+				states = append(states, string(e.To))
 			}
 		}
 	})
@@ -255,9 +255,9 @@ func forMethod(name string, p interceptor.ClientPolicy) interceptor.ClientConfig
 	return interceptor.ClientConfig{Methods: map[string]interceptor.ClientPolicy{name: p}}
 }
 
-func rejectionOf(t *testing.T, err error) *interceptor.Rejection {
+func refusalOf(t *testing.T, err error) *interceptor.Refusal {
 	t.Helper()
-	var r *interceptor.Rejection
+	var r *interceptor.Refusal
 	require.ErrorAs(t, err, &r)
 	return r
 }

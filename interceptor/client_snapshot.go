@@ -127,7 +127,7 @@ func (m *clientMethod) snapshot() ClientMethodSnapshot {
 	}
 	// A method is called in one of the two ways.
 	if streams := m.bulkheads[streamCall].stats(); streams.Peak > out.Bulkhead.Peak {
-		out.Bulkhead = streams
+		out.Bulkhead, out.Latency = streams, Latency{}
 	}
 	if s.Fallback != nil {
 		out.Cache = s.Fallback.Stats()

@@ -247,3 +247,13 @@ func TestClientSilentWatchResetByAProxyIsNeutral(t *testing.T) {
 		})
 	}
 }
+
+func TestAStreamHasNoLatency(t *testing.T) {
+	withClient(t, interceptor.ClientConfig{}, func(t *testing.T, r *clientRig) {
+		r.play(sendsOne(takes(time.Minute, succeeds)))
+		_, err := r.watch(t.Context())
+		require.NoError(t, err)
+		assert.EqualValues(t, 1, r.method(downloadName).Served)
+		assert.Zero(t, r.method(downloadName).Latency)
+	})
+}

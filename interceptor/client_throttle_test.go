@@ -117,7 +117,7 @@ func TestClientThrottleLetsARequestThatIsUnderwayFinish(t *testing.T) {
 		}
 		assert.ErrorIs(t, err, limiter.ErrThrottled)
 		assert.Equal(t, codes.Unavailable, status.Code(err))
-		assert.Positive(t, rejectionOf(t, err).RetryAfter)
+		assert.Positive(t, refusalOf(t, err).RetryAfter)
 		assert.True(t, refused.Refused())
 	})
 }

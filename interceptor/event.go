@@ -9,6 +9,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/spillway/spillway/fallback"
 	"github.com/spillway/spillway/internal/events"
 	"github.com/spillway/spillway/limiter"
 )
@@ -16,19 +17,12 @@ import (
 // Event is a change of state. Each is logged once.
 type Event struct {
 	Time time.Time
-	// Policy is what changed. With the states of each:
-	//
-	//	breaker   closed, open, half-open
-	//	throttle  passing, throttling
-	//	bulkhead  passing, full
-	//	balancer  in service, ejected, gone
-	//	shedder   passing, shedding
-	//	flow      with credits, without credits
-	Policy string
+	// Policy is what changed.
+	Policy Policy
 	// Target, Method and Endpoint say where, as far as they apply.
 	Target, Method, Endpoint string
-	// From and To are the states, such as "closed" and "open".
-	From, To string
+	// From and To are states of that policy.
+	From, To State
 	// Why is the reason, written for an operator.
 	Why string
 	// Level is [slog.LevelWarn] for a turn for the worse, else [slog.LevelInfo].
@@ -51,7 +45,7 @@ type CallEvent struct {
 	Waited time.Duration
 	// Fallback is the source of the substitute reply, if one was given, and
 	// FallbackAge its age.
-	Fallback    string
+	Fallback    fallback.Source
 	FallbackAge time.Duration
 	// Shadow is set if the policy only reports, so that the call was not changed.
 	Shadow bool
@@ -134,12 +128,12 @@ func (r *reporter) log(e Event) {
 		slog.String("target", e.Target),
 		slog.String("method", e.Method),
 		slog.String("endpoint", e.Endpoint),
-		slog.String("from", e.From),
+		slog.String("from", string(e.From)),
 		slog.String("why", e.Why),
 	}, func(a slog.Attr) bool { return a.Value.String() == "" })
 	if e.Shadow {
 		attrs = append(attrs, slog.Bool("shadow", true))
 	}
 	logger := cmp.Or(r.logger.Load(), slog.Default())
-	logger.LogAttrs(context.Background(), e.Level, "spillway: "+e.Policy+" "+e.To, attrs...)
+	logger.LogAttrs(context.Background(), e.Level, "spillway: "+string(e.Policy)+" "+string(e.To), attrs...)
 }

@@ -110,7 +110,7 @@ func (m *methodStreams) creditChange(obstacle string) (Event, bool) {
 	if m.plain.Swap(plain) == plain {
 		return Event{}, false
 	}
-	e := Event{Time: time.Now(), Policy: "flow", From: "with credits", To: "without credits", Why: obstacle, Level: slog.LevelWarn}
+	e := Event{Time: time.Now(), Policy: PolicyFlow, From: StateWithCredits, To: StateWithoutCredits, Why: obstacle, Level: slog.LevelWarn}
 	if !plain {
 		e.From, e.To, e.Level = e.To, e.From, slog.LevelInfo
 	}

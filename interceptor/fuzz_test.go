@@ -126,7 +126,7 @@ func FuzzClientReadsAReply(f *testing.F) {
 				if want.Code() != codes.OK {
 					assert.Equal(t, want.Message(), status.Convert(err).Message())
 				}
-				if r, ok := errors.AsType[*interceptor.Rejection](err); ok {
+				if r, ok := errors.AsType[*interceptor.Refusal](err); ok {
 					assert.True(t, r.RetryAfter >= 0 && r.RetryAfter <= wire.MaxPushback, r.RetryAfter)
 				}
 			}

@@ -106,10 +106,10 @@ func (s *Server) newCall(ctx context.Context, method string) (*serverCall, limit
 }
 
 // admit returns a permit, which is zero if the shedder is off, or a status.
-func (c *serverCall) admit(call limiter.Call) (limiter.Permit, error) {
+func (c *serverCall) admit(call limiter.Call) (limiter.RoutePermit, error) {
 	switch c.settings.Mode {
 	case Off:
-		return limiter.Permit{}, nil
+		return limiter.RoutePermit{}, nil
 	case Shadow:
 		permit, wouldShed := c.method.route.Observe(call)
 		if wouldShed {
@@ -117,11 +117,11 @@ func (c *serverCall) admit(call limiter.Call) (limiter.Permit, error) {
 		}
 		return permit, nil
 	default:
-		permit, err := c.method.route.Admit(c.Context, call)
+		permit, err := c.method.route.Acquire(c.Context, call)
 		switch {
 		case err == nil:
 			return permit, nil
-		case errors.Is(err, limiter.ErrOverShare):
+		case errors.Is(err, limiter.ErrTenantShed):
 			return permit, c.refuse(overShare)
 		case errors.Is(err, limiter.ErrShed):
 			return permit, c.refuse(overloaded)
@@ -137,7 +137,7 @@ func (c *serverCall) noteShed(reason Reason) {
 	c.report(CallEvent{Refused: reason})
 }
 
-func (c *serverCall) noteAdmitted(permit *limiter.Permit) {
+func (c *serverCall) noteAdmitted(permit *limiter.RoutePermit) {
 	c.method.endSpell(c.settings.Mode)
 	if waited := permit.Waited(); waited >= notableWait {
 		c.report(CallEvent{Waited: waited})
@@ -166,13 +166,13 @@ func (c *serverCall) finish(err error) handlerEnd {
 		return handlerEnd{outcome.Neutral, limiter.Ignored}
 	}
 	if err == nil {
-		return handlerEnd{outcome.Success, limiter.Served}
+		return handlerEnd{outcome.Success, limiter.Success}
 	}
 	// A handler may keep a refusal's code and put the rest in its own words.
 	code := status.Code(err)
-	if isRejection(err) || c.request.Refused() && (code == codes.Unavailable || code == codes.ResourceExhausted) {
+	if isRefusal(err) || c.request.Refused() && (code == codes.Unavailable || code == codes.ResourceExhausted) {
 		c.mark(wire.Downstream.Trailer(0))
 		return handlerEnd{outcome.Refused, limiter.Ignored}
 	}
-	return handlerEnd{outcome.Of(code, wire.None), limiter.Failed}
+	return handlerEnd{outcome.Of(code, wire.None), limiter.Failure}
 }

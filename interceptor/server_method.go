@@ -44,7 +44,7 @@ func (s *Server) newMethod(_, name string) *serverMethod {
 	m := &serverMethod{
 		server:   s,
 		name:     strings.Clone(name),
-		overflow: name == breaker.Overflow,
+		overflow: name == breaker.Other,
 		route:    valid(s.shedder.NewRoute(limiter.RouteConfig{})),
 	}
 	if m.overflow {
@@ -86,19 +86,19 @@ func (m *serverMethod) noteShed(reason Reason, mode Mode) {
 		m.refused[reason].Add(1)
 	}
 	if m.shedding.begins(breaker.Now()) {
-		m.event(Event{From: "passing", To: "shedding", Why: m.whyShedding(), Level: slog.LevelWarn}, mode)
+		m.event(Event{From: StatePassing, To: StateShedding, Why: m.whyShedding(), Level: slog.LevelWarn}, mode)
 	}
 }
 
 // endSpell reports the end of shedding, if it has come.
 func (m *serverMethod) endSpell(mode Mode) {
 	if m.shedding.last.Load() != 0 && m.shedding.ends(breaker.Now()) {
-		m.event(Event{From: "shedding", To: "passing", Why: "no call refused for " + spellQuiet.String()}, mode)
+		m.event(Event{From: StateShedding, To: StatePassing, Why: "no call refused for " + spellQuiet.String()}, mode)
 	}
 }
 
 func (m *serverMethod) event(e Event, mode Mode) {
-	e.Policy, e.Method, e.Shadow = "shedder", m.name, mode == Shadow
+	e.Policy, e.Method, e.Shadow = PolicyShedder, m.name, mode == Shadow
 	m.server.report.event(e)
 }
 

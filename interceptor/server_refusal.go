@@ -24,22 +24,22 @@ const (
 // server sends more of them than of anything else, so they are made once, and are
 // few enough to stay in HTTP/2's table of recent headers.
 type shedKind [pushbackSteps]struct {
-	rejection Rejection
-	trailer   metadata.MD
+	refusal Refusal
+	trailer metadata.MD
 }
 
 var (
 	overloaded     = newShedKind(Shed, wire.Shed, limiter.ErrShed)
-	overShare      = newShedKind(TenantShed, wire.Tenant, limiter.ErrOverShare)
+	overShare      = newShedKind(TenantShed, wire.Tenant, limiter.ErrTenantShed)
 	tooManyStreams = newShedKind(Shed, wire.Shed, fmt.Errorf("%w: too many open streams", limiter.ErrShed))
 )
 
 func newShedKind(reason Reason, marker wire.Refusal, cause error) *shedKind {
 	kind := new(shedKind)
 	for i := range kind {
-		r := Rejection{Reason: reason, RetryAfter: minPushback + time.Duration(i)*pushbackStep, cause: cause}
+		r := Refusal{Reason: reason, RetryAfter: minPushback + time.Duration(i)*pushbackStep, cause: cause}
 		r.remote = r.GRPCStatus()
-		kind[i].rejection, kind[i].trailer = r, marker.Trailer(r.RetryAfter)
+		kind[i].refusal, kind[i].trailer = r, marker.Trailer(r.RetryAfter)
 	}
 	return kind
 }
@@ -48,7 +48,7 @@ func newShedKind(reason Reason, marker wire.Refusal, cause error) *shedKind {
 // would stop the caller's retry policy from working.
 func (c *serverCall) refuse(kind *shedKind) error {
 	reply := &kind[rand.N(pushbackSteps)] //nolint:gosec // It is jitter.
-	r := reply.rejection
+	r := reply.refusal
 	r.Method = c.method.name
 	c.mark(reply.trailer)
 	c.noteShed(r.Reason)

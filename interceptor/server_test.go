@@ -163,7 +163,7 @@ func TestShedIsUnavailableWithAJitteredPushback(t *testing.T) {
 		}
 		assert.Greater(t, len(pushbacks), 2)
 		require.ErrorIs(t, seen, limiter.ErrShed, "the user's interceptors see the refusal")
-		assert.Equal(t, emptyCall, rejectionOf(t, seen).Method)
+		assert.Equal(t, emptyCall, refusalOf(t, seen).Method)
 		assert.Equal(t, map[interceptor.Reason]uint64{interceptor.Shed: 20}, r.method(emptyCall).Refused)
 
 		_, err := healthpb.NewHealthClient(r.backend.Dial(t)).Check(t.Context(), &healthpb.HealthCheckRequest{})

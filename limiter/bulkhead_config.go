@@ -12,9 +12,9 @@ const (
 	defaultBulkheadWait  = time.Second
 )
 
-// BulkheadNoQueue is the [BulkheadConfig.Queue] that turns off waiting which a
+// NoQueue is the [BulkheadConfig.Queue] that turns off waiting which a
 // less specific setting has turned on.
-const BulkheadNoQueue = -1
+const NoQueue = -1
 
 // BulkheadConfig configures a [Bulkhead]. The zero value is a ceiling that
 // healthy traffic does not meet. Setting Queue or MaxWait lets calls wait.
@@ -33,7 +33,7 @@ type BulkheadConfig struct {
 func (c BulkheadConfig) Validate() error {
 	var bad check.List
 	check.NotNegative(&bad, "Limit", c.Limit)
-	check.That(&bad, c.Queue >= BulkheadNoQueue, "Queue", c.Queue, "0 or more, or -1 for no queue")
+	check.That(&bad, c.Queue >= NoQueue, "Queue", c.Queue, "0 or more, or -1 for no queue")
 	check.NotNegative(&bad, "MaxWait", c.MaxWait)
 	return bad.Err()
 }

@@ -152,7 +152,7 @@ func TestBulkheadUpdate(t *testing.T) {
 		require.NoError(t, b.Update(limiter.BulkheadConfig{Limit: 3}))
 		require.NoError(t, <-waiter, "a higher limit admits the waiter")
 
-		require.NoError(t, b.Update(limiter.BulkheadConfig{Limit: 2, Queue: limiter.BulkheadNoQueue, MaxWait: time.Hour}))
+		require.NoError(t, b.Update(limiter.BulkheadConfig{Limit: 2, Queue: limiter.NoQueue, MaxWait: time.Hour}))
 		permits[0].Release()
 		require.ErrorIs(t, <-queueUp(t.Context(), b), limiter.ErrBulkheadFull, "held permits drain first")
 		permits[1].Release()

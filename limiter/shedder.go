@@ -16,8 +16,8 @@ import (
 var (
 	// ErrShed is returned for a call that an overloaded server refused.
 	ErrShed = errors.New("server is overloaded")
-	// ErrOverShare is an [ErrShed] that falls on one tenant alone.
-	ErrOverShare = fmt.Errorf("%w, and the tenant is over its share", ErrShed)
+	// ErrTenantShed is an [ErrShed] that falls on one tenant alone.
+	ErrTenantShed = fmt.Errorf("%w, and the tenant is over its share", ErrShed)
 )
 
 // A Shedder keeps an overloaded server working at its capacity, by refusing the
@@ -111,10 +111,10 @@ type Outcome uint8
 const (
 	// Ignored is a call whose duration says nothing, such as a cancelled one.
 	Ignored = Outcome(rule.Ignored)
-	// Served is a call that did its work.
-	Served = Outcome(rule.Served)
-	// Failed is a call that ended in an error, perhaps before doing any work.
-	Failed = Outcome(rule.Failed)
+	// Success is a call that did its work.
+	Success = Outcome(rule.Served)
+	// Failure is a call that ended in an error, perhaps before doing any work.
+	Failure = Outcome(rule.Failed)
 	// TimedOut is a call that ran out of time.
 	TimedOut = Outcome(rule.TimedOut)
 )

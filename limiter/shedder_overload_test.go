@@ -186,7 +186,7 @@ func TestNoisyTenantDoesNotStarveQuietOnes(t *testing.T) {
 			for _, quiet := range calls[1:] {
 				assert.Greater(t, quiet.Share(loadtest.Served), 0.97)
 			}
-			assert.ErrorIs(t, calls[0].Sent(2*sec, 3*sec).Where(loadtest.Refused)[0].Err, limiter.ErrOverShare)
+			assert.ErrorIs(t, calls[0].Sent(2*sec, 3*sec).Where(loadtest.Refused)[0].Err, limiter.ErrTenantShed)
 			assert.Less(t, load(false).run(t, true)[1].Share(loadtest.Served), 0.7, "control")
 		})
 	}

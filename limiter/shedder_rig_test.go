@@ -91,7 +91,7 @@ func (s *simServer) method(work loadtest.Work) simMethod {
 				return work(ctx)
 			}
 			call.Waited = max(call.Waited+time.Since(arrived), 1)
-			permit, err := route.Admit(ctx, call)
+			permit, err := route.Acquire(ctx, call)
 			if err != nil {
 				return err
 			}
@@ -108,9 +108,9 @@ func outcomeOf(ctx context.Context, err error) limiter.Outcome {
 	case ok && !time.Now().Before(deadline):
 		return limiter.TimedOut
 	case err != nil:
-		return limiter.Failed
+		return limiter.Failure
 	default:
-		return limiter.Served
+		return limiter.Success
 	}
 }
 

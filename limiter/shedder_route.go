@@ -76,13 +76,13 @@ func (r *Route) Stats() RouteStats {
 	return stats
 }
 
-// Admit returns a permit to run a call, waiting for it if the server is busy.
+// Acquire returns a permit to run a call, waiting for it if the server is busy.
 // It fails with [ErrShed], or with the context's error. A call whose deadline
 // has passed, or cannot be met after its wait, gets no permit. The caller must
 // end the permit.
-func (r *Route) Admit(ctx context.Context, call Call) (Permit, error) {
+func (r *Route) Acquire(ctx context.Context, call Call) (RoutePermit, error) {
 	if err := ctx.Err(); err != nil {
-		return Permit{}, err
+		return RoutePermit{}, err
 	}
 	s := r.shedder
 	now := s.now()
@@ -110,7 +110,7 @@ func (r *Route) Admit(ctx context.Context, call Call) (Permit, error) {
 
 // wait takes the route's slot, the server's, and last of all the processor,
 // which cannot be kept while waiting for something else.
-func (r *Route) wait(ctx context.Context, call Call, t *ticket, bounded bool) (p Permit, err error) {
+func (r *Route) wait(ctx context.Context, call Call, t *ticket, bounded bool) (p RoutePermit, err error) {
 	s := r.shedder
 	releaseOnError := func(held *slots) {
 		if err != nil {
@@ -123,12 +123,12 @@ func (r *Route) wait(ctx context.Context, call Call, t *ticket, bounded bool) (p
 			defer r.mu.Unlock()
 			r.rule.Refused(s.now())
 		}
-		return Permit{}, err
+		return RoutePermit{}, err
 	}
 	defer releaseOnError(&r.slots)
 	if bounded {
 		if err := s.total.acquire(ctx, t); err != nil {
-			return Permit{}, err
+			return RoutePermit{}, err
 		}
 		defer releaseOnError(&s.total)
 	}
@@ -140,7 +140,7 @@ func (r *Route) wait(ctx context.Context, call Call, t *ticket, bounded bool) (p
 		err = s.gate.pass(ctx, t)
 	}
 	if err != nil {
-		return Permit{}, err
+		return RoutePermit{}, err
 	}
 
 	now := s.now()
@@ -151,10 +151,10 @@ func (r *Route) wait(ctx context.Context, call Call, t *ticket, bounded bool) (p
 	return p, nil
 }
 
-// Observe is [Route.Admit] for shadow mode: it always returns a permit at once,
+// Observe is [Route.Acquire] for shadow mode: it always returns a permit at once,
 // with an estimate of whether the call would have been refused. While the route
 // or the processor is saturated, that is every call beyond those being served.
-func (r *Route) Observe(call Call) (p Permit, wouldShed bool) {
+func (r *Route) Observe(call Call) (p RoutePermit, wouldShed bool) {
 	s := r.shedder
 	now, bounded := s.now(), s.bounded.Load() && !call.Stream
 	overTotal := bounded && !s.total.force()
@@ -180,7 +180,7 @@ func (r *Route) Observe(call Call) (p Permit, wouldShed bool) {
 	return r.startLocked(now, call, bounded), wouldShed
 }
 
-func (r *Route) startLocked(now time.Duration, call Call, bounded bool) Permit {
+func (r *Route) startLocked(now time.Duration, call Call, bounded bool) RoutePermit {
 	r.rule.Start(now, call.class())
 	if !call.Stream {
 		r.rule.CheckStall()
@@ -188,10 +188,10 @@ func (r *Route) startLocked(now time.Duration, call Call, bounded bool) Permit {
 	r.stats.InFlight++
 	r.stats.Peak = max(r.stats.Peak, r.stats.InFlight)
 	r.relimitLocked(now)
-	return Permit{route: r, start: now, bounded: bounded}
+	return RoutePermit{route: r, start: now, bounded: bounded}
 }
 
-func (r *Route) end(p *Permit, outcome Outcome) {
+func (r *Route) end(p *RoutePermit, outcome Outcome) {
 	now := r.shedder.now()
 	if p.bounded {
 		r.shedder.total.release()
@@ -201,7 +201,7 @@ func (r *Route) end(p *Permit, outcome Outcome) {
 	r.held--
 	r.stats.InFlight--
 	took := now - p.start
-	if outcome == Served {
+	if outcome == Success {
 		r.stats.Latency = cmp.Or(r.stats.Latency, took)
 		r.stats.Latency += (took - r.stats.Latency) / 32
 		r.credit = min(r.credit+1, r.limit)
@@ -219,18 +219,18 @@ func (r *Route) relimitLocked(now time.Duration) {
 	r.fillLocked(now)
 }
 
-// A Permit is the right to run one call. It must not be copied once in use.
-type Permit struct {
+// A RoutePermit is the right to run one call. It must not be copied once in use.
+type RoutePermit struct {
 	route         *Route
 	start, waited time.Duration
 	bounded       bool
 }
 
 // Waited returns how long the call waited for the permit.
-func (p *Permit) Waited() time.Duration { return p.waited }
+func (p *RoutePermit) Waited() time.Duration { return p.waited }
 
 // Done ends the call. It does nothing the second time, or on a zero permit.
-func (p *Permit) Done(outcome Outcome) {
+func (p *RoutePermit) Done(outcome Outcome) {
 	if r := p.route; r != nil {
 		p.route = nil
 		r.end(p, outcome)

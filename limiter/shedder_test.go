@@ -19,10 +19,10 @@ func ExampleShedder() {
 	shedder, _ := limiter.NewShedder(limiter.ShedderConfig{MaxWait: time.Millisecond})
 	route, _ := shedder.NewRoute(limiter.RouteConfig{Limit: 1}) // leave Limit out, and the shedder finds one
 
-	permit, _ := route.Admit(context.Background(), limiter.Call{})
-	_, err := route.Admit(context.Background(), limiter.Call{})
+	permit, _ := route.Acquire(context.Background(), limiter.Call{})
+	_, err := route.Acquire(context.Background(), limiter.Call{})
 	fmt.Println(err)
-	permit.Done(limiter.Served)
+	permit.Done(limiter.Success)
 	// Output: server is overloaded
 }
 
@@ -38,7 +38,7 @@ func TestShedderConfigNamesEveryBadField(t *testing.T) {
 type fullRoute struct {
 	*limiter.Route
 	shedder *limiter.Shedder
-	holder  limiter.Permit
+	holder  limiter.RoutePermit
 
 	mu    sync.Mutex
 	ended []string
@@ -50,7 +50,7 @@ func withFullRoute(t *testing.T, cfg limiter.ShedderConfig, test func(*testing.T
 		r := &fullRoute{shedder: newShedder(t, cfg)}
 		r.Route = newRoute(t, r.shedder, 1)
 		var err error
-		r.holder, err = r.Admit(t.Context(), limiter.Call{})
+		r.holder, err = r.Acquire(t.Context(), limiter.Call{})
 		require.NoError(t, err)
 		test(t, r)
 		r.finish()
@@ -61,8 +61,8 @@ func withFullRoute(t *testing.T, cfg limiter.ShedderConfig, test func(*testing.T
 
 func (r *fullRoute) enqueue(ctx context.Context, name string, call limiter.Call) {
 	go func() {
-		permit, err := r.Admit(ctx, call)
-		defer permit.Done(limiter.Served)
+		permit, err := r.Acquire(ctx, call)
+		defer permit.Done(limiter.Success)
 		if err != nil {
 			name += ": " + err.Error()
 		}
@@ -81,7 +81,7 @@ func (r *fullRoute) soFar() []string {
 }
 
 func (r *fullRoute) finish() []string {
-	r.holder.Done(limiter.Served)
+	r.holder.Done(limiter.Success)
 	return r.soFar()
 }
 
@@ -136,8 +136,8 @@ func TestCallThatCannotMeetItsDeadlineGetsNoPermit(t *testing.T) {
 	withFullRoute(t, limiter.ShedderConfig{}, func(t *testing.T, r *fullRoute) {
 		for range 10 {
 			time.Sleep(100 * msec)
-			r.holder.Done(limiter.Served)
-			r.holder, _ = r.Admit(t.Context(), limiter.Call{})
+			r.holder.Done(limiter.Success)
+			r.holder, _ = r.Acquire(t.Context(), limiter.Call{})
 		}
 		require.Equal(t, 100*msec, r.Stats().Baseline)
 		ctx, cancel := context.WithTimeout(t.Context(), 150*msec)
@@ -147,7 +147,7 @@ func TestCallThatCannotMeetItsDeadlineGetsNoPermit(t *testing.T) {
 		assert.Equal(t, []string{"late: server is overloaded"}, r.finish())
 
 		<-ctx.Done()
-		_, err := r.Admit(ctx, limiter.Call{})
+		_, err := r.Acquire(ctx, limiter.Call{})
 		assert.ErrorIs(t, err, context.DeadlineExceeded)
 	})
 }
@@ -162,12 +162,12 @@ func TestRaisingALimitAdmitsTheCallsThatWait(t *testing.T) {
 
 func TestSecondDoneDoesNothing(t *testing.T) {
 	withFullRoute(t, limiter.ShedderConfig{}, func(t *testing.T, r *fullRoute) {
-		r.holder.Done(limiter.Served)
-		other, err := r.Admit(t.Context(), limiter.Call{})
+		r.holder.Done(limiter.Success)
+		other, err := r.Acquire(t.Context(), limiter.Call{})
 		require.NoError(t, err)
 		r.enqueue(t.Context(), "waiter", limiter.Call{})
 		assert.Empty(t, r.finish())
-		other.Done(limiter.Served)
+		other.Done(limiter.Success)
 	})
 }
 
@@ -183,9 +183,9 @@ func TestFixedLimitsHoldAndLoseNoPermitInARace(t *testing.T) {
 			ctx, cancel := context.WithCancel(t.Context())
 			time.AfterFunc(time.Duration(random.IntN(4))*msec, cancel)
 			calls.Go(func() {
-				permit, _ := route.Admit(ctx, limiter.Call{Waited: waited})
+				permit, _ := route.Acquire(ctx, limiter.Call{Waited: waited})
 				time.Sleep(msec)
-				permit.Done(limiter.Served)
+				permit.Done(limiter.Success)
 			})
 			if i%5 == 0 {
 				synctest.Wait()
@@ -197,7 +197,7 @@ func TestFixedLimitsHoldAndLoseNoPermitInARace(t *testing.T) {
 		time.Sleep(sec)
 		assert.Equal(t, 2, routes[0].Stats().Peak)
 		for i, want := range []error{nil, nil, nil, limiter.ErrShed} {
-			_, err := routes[i%2].Admit(t.Context(), limiter.Call{})
+			_, err := routes[i%2].Acquire(t.Context(), limiter.Call{})
 			assert.Equal(t, want, err)
 		}
 	})

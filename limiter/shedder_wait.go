@@ -87,5 +87,5 @@ func (r *waitingRoom) await(ctx context.Context, t *ticket) error {
 }
 
 func verdictError(v queue.Verdict) error {
-	return [...]error{queue.Granted: nil, queue.Refused: ErrShed, queue.OverShare: ErrOverShare}[v]
+	return [...]error{queue.Granted: nil, queue.Refused: ErrShed, queue.OverShare: ErrTenantShed}[v]
 }

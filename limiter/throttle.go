@@ -87,10 +87,10 @@ func (t *Throttle) Resting() bool { return !t.awake.Load() }
 // Allow decides whether to send a call. It fails with [ErrThrottled] and the
 // time after which a retry has a chance.
 //
-// The rank places the call within its priority, from 0 (refused last) to 1
-// (refused first). Draw it at random, once for all the calls of one request, so
+// The rank orders the calls of a priority as [Call.Rank] does: the lowest is
+// refused first. Draw it at random, once for all the calls of one request, so
 // that they share their fate. Report each allowed call to Accepted or Shed.
-func (t *Throttle) Allow(priority Priority, rank float64) (retryAfter time.Duration, err error) {
+func (t *Throttle) Allow(priority Priority, rank uint8) (retryAfter time.Duration, err error) {
 	if t.Resting() {
 		return 0, nil
 	}

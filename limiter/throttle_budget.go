@@ -53,11 +53,8 @@ func newThrottleBudget() *throttleBudget {
 }
 
 // request records a call that comes so long into the round, and reports whether it fits.
-func (b *throttleBudget) request(class int, rank float64, elapsed time.Duration) bool {
-	if !(rank > 0) { // NaN too
-		rank = 0
-	}
-	position := (float64(class) + min(rank, 1-1e-9)) * rankBuckets
+func (b *throttleBudget) request(class int, rank uint8, elapsed time.Duration) bool {
+	position := (float64(class) + min(1-float64(rank)/256, 1-1e-9)) * rankBuckets
 	b.demand[int(position)]++
 	// When demand falls the cutoff is out of date, so the round never sends
 	// fewer calls than the server has been accepting.

@@ -27,7 +27,7 @@ type throttleSim struct {
 type throttleTally struct {
 	sent, accepted float64 // a second
 	refused        map[limiter.Priority]int
-	bestRefused    float64 // the best rank among the refused
+	bestRefused    uint8 // the best rank among the refused
 }
 
 func newThrottleSim(t *testing.T, clients int, capacity float64) *throttleSim {
@@ -45,15 +45,15 @@ func newThrottleSim(t *testing.T, clients int, capacity float64) *throttleSim {
 // run offers Poisson traffic of rate calls a second.
 func (s *throttleSim) run(rate float64, d time.Duration) throttleTally {
 	const step = 2 * time.Millisecond
-	tally := throttleTally{refused: map[limiter.Priority]int{}, bestRefused: 1}
+	tally := throttleTally{refused: map[limiter.Priority]int{}}
 	for range d / step {
 		time.Sleep(step)
 		s.room = min(s.room+s.capacity*step.Seconds(), max(s.capacity/50, 5))
 		for at := s.random.ExpFloat64() / rate; at < step.Seconds(); at += s.random.ExpFloat64() / rate {
-			client, priority, rank := s.clients[s.random.IntN(len(s.clients))], s.priority(), s.random.Float64()
+			client, priority, rank := s.clients[s.random.IntN(len(s.clients))], s.priority(), uint8(s.random.UintN(256))
 			if _, err := client.Allow(priority, rank); err != nil {
 				tally.refused[priority]++
-				tally.bestRefused = min(tally.bestRefused, rank)
+				tally.bestRefused = max(tally.bestRefused, rank)
 				continue
 			}
 			tally.sent += 1 / d.Seconds()
@@ -140,7 +140,7 @@ func TestThrottleRefusesTheLowestPriorityAndWorstRankFirst(t *testing.T) {
 
 		s.priority = func() limiter.Priority { return limiter.Normal }
 		s.run(3000, time.Second)
-		assert.InDelta(t, 0.4, s.run(3000, 5*time.Second).bestRefused, 0.1)
+		assert.InDelta(t, 0.6*256, s.run(3000, 5*time.Second).bestRefused, 0.1*256)
 	})
 }
 
@@ -150,10 +150,10 @@ func TestThrottleSparesPrioritiesAboveThoseShed(t *testing.T) {
 		for range 1000 {
 			time.Sleep(time.Millisecond)
 			throttle.Shed(limiter.Low, time.Second)
-			_, err := throttle.Allow(limiter.Normal, 0.9)
+			_, err := throttle.Allow(limiter.Normal, 25)
 			require.NoError(t, err)
 		}
-		_, err := throttle.Allow(limiter.Low, 0)
+		_, err := throttle.Allow(limiter.Low, 255)
 		assert.ErrorIs(t, err, limiter.ErrThrottled)
 	})
 }
@@ -163,7 +163,7 @@ func TestThrottleObeysThePushbackOfAServerThatAcceptsNothing(t *testing.T) {
 		s := newThrottleSim(t, 1, 0)
 		s.pushback = 5 * time.Second
 		s.run(1000, 300*time.Millisecond)
-		retryAfter, err := s.clients[0].Allow(limiter.Normal, 0)
+		retryAfter, err := s.clients[0].Allow(limiter.Normal, 255)
 		require.ErrorIs(t, err, limiter.ErrThrottled)
 		assert.InDelta(t, 5, retryAfter.Seconds(), 0.2)
 
@@ -177,7 +177,7 @@ func TestThrottleObeysThePushbackOfAServerThatAcceptsNothing(t *testing.T) {
 func TestThrottleTakesAnyPriorityAndRank(t *testing.T) {
 	throttle := newThrottleSim(t, 1, 0).clients[0]
 	throttle.Shed(200, -time.Second)
-	for _, rank := range []float64{math.NaN(), -1, 1, math.Inf(1)} {
+	for _, rank := range []uint8{0, math.MaxUint8} {
 		for _, priority := range []limiter.Priority{limiter.Low, 200} {
 			_, err := throttle.Allow(priority, rank)
 			assert.NoError(t, err)

@@ -78,7 +78,7 @@ func TestEjectionsAreReported(t *testing.T) {
 		r.traffic(10, 6*time.Second)
 		events = r.eventsOf("balancer")
 		require.Len(t, events, 2)
-		assert.Equal(t, "in service: 3 of 3 probes succeeded", events[1].To+": "+events[1].Why)
+		assert.Equal(t, "in service: 3 of 3 probes succeeded", string(events[1].To)+": "+events[1].Why)
 		assert.Empty(t, r.ejected())
 	})
 }
@@ -101,7 +101,7 @@ func TestAListenerMayCloseTheConnection(t *testing.T) {
 		r.traffic(100, 3*time.Second)
 		events := r.eventsOf("balancer")
 		require.Len(t, events, 2)
-		assert.Equal(t, "gone", events[1].To)
+		assert.Equal(t, interceptor.StateGone, events[1].To)
 		assert.Empty(t, r.ejected())
 	})
 }

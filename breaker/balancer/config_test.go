@@ -12,6 +12,7 @@ import (
 
 	"github.com/spillway/spillway/breaker"
 	"github.com/spillway/spillway/breaker/balancer"
+	"github.com/spillway/spillway/interceptor"
 )
 
 const retrying = `{
@@ -26,7 +27,7 @@ func TestServiceConfigKeepsTheRetryPolicy(t *testing.T) {
 	run(t, setup{replicas: 3, serviceConfig: retrying}, func(t *testing.T, r *rig) {
 		r.replicas[0].set(failing)
 		assert.Zero(t, r.traffic(50, 4*time.Second).failed)
-		assert.Equal(t, "ejected", r.eventsOf("balancer")[0].To, "each attempt counts, though no call fails")
+		assert.Equal(t, interceptor.StateEjected, r.eventsOf("balancer")[0].To, "each attempt counts, though no call fails")
 	})
 }
 

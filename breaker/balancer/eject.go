@@ -15,7 +15,7 @@ func (f *fleet) breakerChanged(e *endpoint, c breaker.Change) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	if c.To != breaker.HalfOpen {
-		e.why = c.Reason
+		e.why = c.Why
 	}
 	if tripped := c.To != breaker.Closed; tripped != e.tripped.Swap(tripped) {
 		if !tripped {

@@ -213,7 +213,7 @@ func (r *rig) ejected() (endpoints []string) {
 	return endpoints
 }
 
-func (r *rig) eventsOf(policy string) []interceptor.Event {
+func (r *rig) eventsOf(policy interceptor.Policy) []interceptor.Event {
 	synctest.Wait()
 	r.mu.Lock()
 	defer r.mu.Unlock()

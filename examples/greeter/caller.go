@@ -10,7 +10,6 @@ import (
 	"google.golang.org/grpc/metadata"
 	"google.golang.org/grpc/status"
 
-	"github.com/spillway/spillway/breaker"
 	pb "github.com/spillway/spillway/examples/greeter/greeterpb"
 	"github.com/spillway/spillway/examples/greeter/internal/screen"
 	"github.com/spillway/spillway/fallback"
@@ -26,7 +25,7 @@ func greet(ctx context.Context, call method, name string) screen.Call {
 	began := time.Now()
 	reply, err := call(ctx, &pb.Person{Name: name}, interceptor.Degraded(&info), grpc.Trailer(&trailer))
 	result := screen.Call{Outcome: screen.Served, Took: time.Since(began), Text: reply.GetText()}
-	_, refused := errors.AsType[*interceptor.Rejection](errors.Join(err, info.Cause))
+	_, refused := errors.AsType[*interceptor.Refusal](errors.Join(err, info.Cause))
 	switch {
 	case info.Degraded() && refused:
 		result.Outcome = screen.Spared
@@ -91,7 +90,7 @@ func (c *caller) call(ctx context.Context) {
 	// A breaker turns half-open as a call begins, and otherwise moves as one ends.
 	var after []beat
 	for _, e := range c.events.take() {
-		if e.To == breaker.HalfOpen.String() && after == nil {
+		if e.To == interceptor.StateHalfOpen && after == nil {
 			c.unshown = append(c.unshown, beat{event: &e})
 		} else {
 			after = append(after, beat{event: &e})

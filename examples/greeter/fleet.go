@@ -143,11 +143,11 @@ func (s *fleetStory) frame(ctx context.Context) error {
 			e.Endpoint = fmt.Sprint("replica ", replica+1)
 		}
 		s.st.report(e)
-		if e.Policy == "breaker" {
+		if e.Policy == interceptor.PolicyBreaker {
 			return fmt.Errorf("the method's breaker turned %s", e.To)
 		}
 		if replica == badReplica {
-			s.ejected = e.To == "ejected"
+			s.ejected = e.To == interceptor.StateEjected
 		}
 	}
 

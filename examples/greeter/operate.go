@@ -27,7 +27,7 @@ func watchConfig(ctx context.Context, st *stage, path string) error {
 
 // servePage serves the live page until the stage closes.
 func servePage(st *stage, addr string) error {
-	page, err := dashboard.New(dashboard.Config{Client: st.client, Server: st.server})
+	page, err := dashboard.New(dashboard.Options{Client: st.client, Server: st.server})
 	if err != nil {
 		return err
 	}

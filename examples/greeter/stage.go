@@ -13,7 +13,6 @@ import (
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/credentials/insecure"
 
-	"github.com/spillway/spillway/breaker"
 	pb "github.com/spillway/spillway/examples/greeter/greeterpb"
 	"github.com/spillway/spillway/examples/greeter/internal/screen"
 	"github.com/spillway/spillway/interceptor"
@@ -152,15 +151,15 @@ func (st *stage) report(e interceptor.Event) {
 	tone := screen.Good
 	if e.Level > slog.LevelInfo {
 		tone = screen.Bad
-	} else if e.To == breaker.HalfOpen.String() {
+	} else if e.To == interceptor.StateHalfOpen {
 		tone = screen.Wary
 	}
-	what := cmp.Or(e.Endpoint, e.Policy)
+	what := cmp.Or(e.Endpoint, string(e.Policy))
 	if e.Method != "" {
 		what += " of " + path.Base(e.Method)
 	}
 	if e.Shadow {
 		what += " (shadow)"
 	}
-	st.Report(e.Time, tone, what+": "+st.Arrow(e.From, e.To), e.Why)
+	st.Report(e.Time, tone, what+": "+st.Arrow(string(e.From), string(e.To)), e.Why)
 }

@@ -6,9 +6,9 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/spillway/spillway/breaker"
 	pb "github.com/spillway/spillway/examples/greeter/greeterpb"
 	"github.com/spillway/spillway/examples/greeter/internal/screen"
+	"github.com/spillway/spillway/interceptor"
 )
 
 // patience is how long a story waits for the kit to do what comes next.
@@ -20,7 +20,7 @@ type act struct {
 	say   string
 	fault fault
 	calls int
-	until breaker.State
+	until interceptor.State
 	// hello is how most calls of SayHello must end.
 	hello screen.Outcome
 }
@@ -29,11 +29,11 @@ var slow = fault{delay: 2 * time.Second}
 
 var acts = []act{
 	{say: "All is well.", calls: 20, hello: screen.Served},
-	{say: "The translator turns slow. Every hello waits for its timeout.", fault: slow, until: breaker.Open, hello: screen.Replaced},
-	{say: "Nobody waits now, and SayGoodbye is not affected.", fault: slow, until: breaker.HalfOpen, hello: screen.Spared},
-	{say: "A probe goes through. The translator is still slow.", fault: slow, until: breaker.Open, hello: screen.Replaced},
-	{say: "The translator recovers. The breaker has yet to find out.", until: breaker.HalfOpen, hello: screen.Spared},
-	{say: "Probes go through again.", until: breaker.Closed, hello: screen.Served},
+	{say: "The translator turns slow. Every hello waits for its timeout.", fault: slow, until: interceptor.StateOpen, hello: screen.Replaced},
+	{say: "Nobody waits now, and SayGoodbye is not affected.", fault: slow, until: interceptor.StateHalfOpen, hello: screen.Spared},
+	{say: "A probe goes through. The translator is still slow.", fault: slow, until: interceptor.StateOpen, hello: screen.Replaced},
+	{say: "The translator recovers. The breaker has yet to find out.", until: interceptor.StateHalfOpen, hello: screen.Spared},
+	{say: "Probes go through again.", until: interceptor.StateClosed, hello: screen.Served},
 	{say: "All is well again.", calls: 15, hello: screen.Served},
 }
 
@@ -42,7 +42,7 @@ var acts = []act{
 type breakerStory struct {
 	caller
 	service *greeter
-	state   string // of the breaker of SayHello
+	state   interceptor.State // of the breaker of SayHello
 }
 
 func playBreaker(ctx context.Context, st *stage) error {
@@ -53,7 +53,7 @@ func playBreaker(ctx context.Context, st *stage) error {
 	}
 	s := &breakerStory{
 		caller:  caller{st: st, greeter: client, name: "Ada", pause: 100 * time.Millisecond, events: st.clientEvents()},
-		service: service, state: breaker.Closed.String(),
+		service: service, state: interceptor.StateClosed,
 	}
 	if st.loop {
 		st.running.Go(func() { lagBehind(ctx, client) })
@@ -64,7 +64,7 @@ func playBreaker(ctx context.Context, st *stage) error {
 func (s *breakerStory) play(ctx context.Context) error {
 	// The last time round may have ended halfway.
 	s.service.inject(fault{})
-	for s.state != breaker.Closed.String() {
+	for s.state != interceptor.StateClosed {
 		if _, _, err := s.step(ctx); err != nil {
 			return err
 		}
@@ -103,7 +103,7 @@ func (s *breakerStory) playAct(ctx context.Context, a act) (hellos screen.Calls,
 		if err != nil {
 			return nil, err
 		}
-		if moved && a.calls == 0 && s.state == a.until.String() {
+		if moved && a.calls == 0 && s.state == a.until {
 			break
 		}
 		switch {
@@ -129,7 +129,7 @@ func (s *breakerStory) playAct(ctx context.Context, a act) (hellos screen.Calls,
 // step shows the next beat, and reports whether it moved the breaker of SayHello.
 func (s *breakerStory) step(ctx context.Context) (b beat, moved bool, err error) {
 	b, err = s.next(ctx)
-	if e := b.event; e != nil && e.Policy == "breaker" && e.Method == pb.Greeter_SayHello_FullMethodName {
+	if e := b.event; e != nil && e.Policy == interceptor.PolicyBreaker && e.Method == pb.Greeter_SayHello_FullMethodName {
 		s.state, moved = e.To, true
 	}
 	return b, moved, err

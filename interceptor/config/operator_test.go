@@ -23,7 +23,7 @@ import (
 // onThePage returns the reload error that the page gets for each side.
 func (w *watched) onThePage(t *testing.T) (reasons []string) {
 	t.Helper()
-	page, err := dashboard.New(dashboard.Config{Client: w.client, Server: w.server})
+	page, err := dashboard.New(dashboard.Options{Client: w.client, Server: w.server})
 	require.NoError(t, err)
 	defer page.Close()
 	reply := httptest.NewRecorder()

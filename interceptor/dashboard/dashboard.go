@@ -21,8 +21,8 @@ import (
 // eventsKept bounds the recent events.
 const eventsKept = 200
 
-// Config says what a [Handler] shows. One of the two may be nil.
-type Config struct {
+// Options says what a [Handler] shows. One of the two may be nil.
+type Options struct {
 	Client *interceptor.Client
 	Server *interceptor.Server
 }
@@ -31,7 +31,7 @@ type Config struct {
 // ?format=json. It starts no goroutine and costs a call nothing: the browser
 // polls it, and keeps the history that it plots.
 type Handler struct {
-	cfg   Config
+	opts  Options
 	stops []func()
 
 	mu     sync.Mutex
@@ -39,17 +39,17 @@ type Handler struct {
 }
 
 // New returns a Handler that shows the events from now on.
-func New(cfg Config) (*Handler, error) {
-	if cfg.Client == nil && cfg.Server == nil {
+func New(opts Options) (*Handler, error) {
+	if opts.Client == nil && opts.Server == nil {
 		return nil, errors.New("dashboard: Client and Server are both nil, want one or both")
 	}
-	h := &Handler{cfg: cfg}
+	h := &Handler{opts: opts}
 	listener := interceptor.Listener{OnEvent: h.remember}
-	if cfg.Client != nil {
-		h.stops = append(h.stops, cfg.Client.Listen(listener))
+	if opts.Client != nil {
+		h.stops = append(h.stops, opts.Client.Listen(listener))
 	}
-	if cfg.Server != nil {
-		h.stops = append(h.stops, cfg.Server.Listen(listener))
+	if opts.Server != nil {
+		h.stops = append(h.stops, opts.Server.Listen(listener))
 	}
 	return h, nil
 }
@@ -95,11 +95,11 @@ func (h *Handler) remember(e interceptor.Event) {
 
 func (h *Handler) snapshot() snapshot {
 	s := snapshot{Time: time.Now()}
-	if h.cfg.Client != nil {
-		s.Sides = append(s.Sides, clientSide(h.cfg.Client))
+	if h.opts.Client != nil {
+		s.Sides = append(s.Sides, clientSide(h.opts.Client))
 	}
-	if h.cfg.Server != nil {
-		s.Sides = append(s.Sides, serverSide(h.cfg.Server))
+	if h.opts.Server != nil {
+		s.Sides = append(s.Sides, serverSide(h.opts.Server))
 	}
 	// Last, since taking a snapshot can bring a change of state to light.
 	h.mu.Lock()

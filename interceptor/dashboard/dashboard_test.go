@@ -48,7 +48,7 @@ func newRig(t *testing.T, clientCfg interceptor.ClientConfig, serverCfg intercep
 	require.NoError(t, err)
 	server, err := interceptor.NewServer(serverCfg)
 	require.NoError(t, err)
-	page, err := dashboard.New(dashboard.Config{Client: client, Server: server})
+	page, err := dashboard.New(dashboard.Options{Client: client, Server: server})
 	require.NoError(t, err)
 	return rig{grpctest.Serve(t, service, server.ServerOptions()...).Client(t, client.DialOptions()...), client, page}
 }
@@ -77,7 +77,7 @@ func (r rig) snapshot(t *testing.T) (s snapshot) {
 }
 
 func TestNewNeedsSomethingToShow(t *testing.T) {
-	_, err := dashboard.New(dashboard.Config{})
+	_, err := dashboard.New(dashboard.Options{})
 	assert.EqualError(t, err, "dashboard: Client and Server are both nil, want one or both")
 }
 

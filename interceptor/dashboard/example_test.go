@@ -15,7 +15,7 @@ func Example() {
 	if err != nil {
 		log.Fatal(err)
 	}
-	page, err := dashboard.New(dashboard.Config{Client: client})
+	page, err := dashboard.New(dashboard.Options{Client: client})
 	if err != nil {
 		log.Fatal(err)
 	}

@@ -40,7 +40,7 @@ func clientSide(client *interceptor.Client) side {
 
 func (m *method) setBreaker(snap *interceptor.ClientMethodSnapshot, now time.Time) {
 	b := snap.Breaker
-	m.Breaker, m.Why, m.Since, m.Forced = b.State.String(), b.Reason, b.Since, b.Forced
+	m.Breaker, m.Why, m.Since, m.Forced = b.State.String(), b.Why, b.Since, b.Forced
 	m.Shadow = snap.BreakerMode == interceptor.Shadow
 	if b.RetryAfter > 0 {
 		m.OpenUntil = now.Add(b.RetryAfter)

@@ -95,7 +95,7 @@ type event struct {
 
 func eventOf(e interceptor.Event) event {
 	return event{
-		Time: e.Time, Policy: e.Policy, Target: e.Target, Method: e.Method, Endpoint: e.Endpoint,
-		From: e.From, To: e.To, Why: e.Why, Worse: e.Level > slog.LevelInfo, Shadow: e.Shadow,
+		Time: e.Time, Policy: string(e.Policy), Target: e.Target, Method: e.Method, Endpoint: e.Endpoint,
+		From: string(e.From), To: string(e.To), Why: e.Why, Worse: e.Level > slog.LevelInfo, Shadow: e.Shadow,
 	}
 }

@@ -220,7 +220,7 @@ func TestCreditsBeginOnceTheServerTurnsThemOn(t *testing.T) {
 
 		events := r.flowEvents()
 		require.Len(t, events, 2)
-		assert.Equal(t, []string{"without credits", "with credits"}, []string{events[0].To, events[1].To})
+		assert.Equal(t, []interceptor.State{"without credits", "with credits"}, []interceptor.State{events[0].To, events[1].To})
 	})
 }
 

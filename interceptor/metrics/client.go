@@ -77,9 +77,9 @@ func (m *clientMetrics) onCall(ctx context.Context, e interceptor.CallEvent) {
 	if e.Fallback == "" {
 		return
 	}
-	at, source := m.at(place{e.Target, e.Method}), tag{sourceKey, e.Fallback}
+	at, source := m.at(place{e.Target, e.Method}), tag{sourceKey, string(e.Fallback)}
 	m.fallbacks.Add(ctx, 1, at.with(source))
-	if e.Fallback == string(fallback.FromCache) {
+	if e.Fallback == fallback.FromCache {
 		m.fallbackAge.Record(ctx, e.FallbackAge.Seconds(), at.with())
 	}
 	if span := trace.SpanFromContext(ctx); span.IsRecording() {

@@ -14,7 +14,7 @@ import (
 
 func (m *side) onEvent(e interceptor.Event) {
 	m.transitions.Add(context.Background(), 1,
-		m.at(place{e.Target, e.Method}).with(tag{policyKey, e.Policy}, tag{stateKey, e.To}, shadow(e.Shadow)))
+		m.at(place{e.Target, e.Method}).with(tag{policyKey, string(e.Policy)}, tag{stateKey, string(e.To)}, shadow(e.Shadow)))
 }
 
 func (m *side) onCall(ctx context.Context, e interceptor.CallEvent) {
@@ -26,7 +26,7 @@ func (m *side) onCall(ctx context.Context, e interceptor.CallEvent) {
 		return
 	}
 	tags := [...]tag{
-		{policyKey, policyOf(e.Refused)},
+		{policyKey, string(policyOf(e.Refused))},
 		{reasonKey, e.Refused.String()},
 		{priorityKey, cmp.Or(e.Priority, limiter.Normal).String()},
 		shadow(e.Shadow),
@@ -48,18 +48,18 @@ func mark(span trace.Span, name string, attrs []attribute.KeyValue) {
 	span.AddEvent(name, trace.WithAttributes(attrs...))
 }
 
-func policyOf(reason interceptor.Reason) string {
+func policyOf(reason interceptor.Reason) interceptor.Policy {
 	switch reason {
 	case interceptor.BreakerOpen:
-		return "breaker"
+		return interceptor.PolicyBreaker
 	case interceptor.BulkheadFull:
-		return "bulkhead"
+		return interceptor.PolicyBulkhead
 	case interceptor.Throttled:
-		return "throttle"
+		return interceptor.PolicyThrottle
 	case interceptor.Shed, interceptor.TenantShed:
-		return "shedder"
+		return interceptor.PolicyShedder
 	default:
-		return reason.String()
+		return interceptor.Policy(reason.String())
 	}
 }
 

@@ -70,7 +70,7 @@ func (w *world) call(ctx context.Context, conn *grpc.ClientConn, id uint64) (err
 // judge counts how the call ended, and fails the test for an end that no fault explains.
 func (c *calling) judge(err error) {
 	t, tally := c.world.t, &c.world.tally
-	switch refusal, refused := errors.AsType[*interceptor.Rejection](err); {
+	switch refusal, refused := errors.AsType[*interceptor.Refusal](err); {
 	case errors.Is(err, errAbandoned):
 		tally.add(err.Error())
 		c.world.abandoned.add(c.cancel)

@@ -47,7 +47,7 @@ func newSite(t *testing.T, serverCfg interceptor.ServerConfig) site {
 	serverCfg.Logger = quiet
 	server, err := interceptor.NewServer(serverCfg)
 	require.NoError(t, err)
-	page, err := dashboard.New(dashboard.Config{Client: client, Server: server})
+	page, err := dashboard.New(dashboard.Options{Client: client, Server: server})
 	require.NoError(t, err)
 
 	srv := grpc.NewServer(server.ServerOptions(grpc.UnknownServiceHandler(func(_ any, stream grpc.ServerStream) error {

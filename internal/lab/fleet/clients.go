@@ -86,9 +86,9 @@ func connect(ctx context.Context, spec clientSpec, n int, addresses []string, di
 
 func (c *clients) count(e interceptor.Event) {
 	switch e.To {
-	case "open":
+	case interceptor.StateOpen:
 		c.opened.Add(1)
-	case "ejected":
+	case interceptor.StateEjected:
 		c.ejected.Add(1)
 	}
 }

@@ -111,7 +111,7 @@ func (s *protected) note(ctx context.Context, method string, began time.Time, er
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	a := attempt{began: began, ended: time.Now()}
-	if shed, ok := errors.AsType[*interceptor.Rejection](*err); ok {
+	if shed, ok := errors.AsType[*interceptor.Refusal](*err); ok {
 		a.pushback = shed.RetryAfter
 	}
 	if s.seen = append(s.seen, a); s.onEnd != nil {

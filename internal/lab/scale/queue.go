@@ -42,7 +42,7 @@ func burst(tenants, excess int) Start {
 			route, err := shedder.NewRoute(limiter.RouteConfig{Limit: 1})
 			must(tb, err)
 			// A call that has not waited for the processor goes straight to the route's queue.
-			held, err := route.Admit(tb.Context(), limiter.Call{Waited: 1})
+			held, err := route.Acquire(tb.Context(), limiter.Call{Waited: 1})
 			must(tb, err)
 			var (
 				callers sync.WaitGroup
@@ -50,7 +50,7 @@ func burst(tenants, excess int) Start {
 			)
 			for i := range calls {
 				callers.Go(func() {
-					permit, err := route.Admit(tb.Context(), limiter.Call{Waited: 1, Request: tenant(names[i%len(names)])})
+					permit, err := route.Acquire(tb.Context(), limiter.Call{Waited: 1, Request: tenant(names[i%len(names)])})
 					if errors.Is(err, limiter.ErrShed) {
 						refused.Add(1)
 						return

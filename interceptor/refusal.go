@@ -38,10 +38,10 @@ func (r Reason) MarshalText() ([]byte, error) { return []byte(r.String()), nil }
 // UnmarshalText reads a reason's name, in any case.
 func (r *Reason) UnmarshalText(text []byte) error { return reasons.Parse(r, text) }
 
-// Rejection is the error of a refused call. It is a gRPC status: Unavailable,
+// Refusal is the error of a refused call. It is a gRPC status: Unavailable,
 // or ResourceExhausted for a full bulkhead. [errors.Is] matches it against the
 // policy's own error, such as breaker.ErrOpen or limiter.ErrShed.
-type Rejection struct {
+type Refusal struct {
 	// Reason says who refused the call.
 	Reason Reason
 	// Target is the connection's target. It is empty on a server.
@@ -55,14 +55,14 @@ type Rejection struct {
 	remote *status.Status // what the server sent, if it was the one to refuse
 }
 
-// Error formats the rejection as any gRPC status error.
-func (r *Rejection) Error() string { return r.GRPCStatus().String() }
+// Error formats the refusal as any gRPC status error.
+func (r *Refusal) Error() string { return r.GRPCStatus().String() }
 
 // Unwrap returns the error of the policy that refused the call.
-func (r *Rejection) Unwrap() error { return r.cause }
+func (r *Refusal) Unwrap() error { return r.cause }
 
 // GRPCStatus returns the status, which says who refused, why, and when to try again.
-func (r *Rejection) GRPCStatus() *status.Status {
+func (r *Refusal) GRPCStatus() *status.Status {
 	if r.remote != nil {
 		return r.remote
 	}
