@@ -37,8 +37,8 @@ const (
 
 var quiet = slog.New(slog.DiscardHandler)
 
-// bounded makes count calls. The heap must have stopped growing after the first
-// fifth of them, and at less than limit.
+// bounded makes count calls. The heap must grow by less than limit in all, and by
+// little after the first fifth of them: a full map may still double once.
 func bounded(t *testing.T, count int, limit int64, calls func(from, to int)) {
 	start := liveHeap()
 	calls(0, count/5)
@@ -48,7 +48,7 @@ func bounded(t *testing.T, count int, limit int64, calls func(from, to int)) {
 	runtime.KeepAlive(calls)
 	t.Logf("%.1f MiB after %d, %.1f MiB after %d", float64(early)/mib, count/5, float64(late)/mib, count)
 	assert.Less(t, late, limit)
-	assert.Less(t, late-early, 2*int64(mib))
+	assert.Less(t, late-early, min(limit/3, 5*mib))
 }
 
 func liveHeap() int64 {
