@@ -37,7 +37,7 @@ type control struct {
 
 func (r *Rule) impose(s state, limit float64) {
 	r.state, r.detector = s, detector{}
-	r.control = control{since: r.now, lastHeld: r.now, favoured: r.group.limits(r, r.lowestClass(), r.now)}
+	r.control = control{since: r.now, lastHeld: r.now, favoured: r.group.limits(r, r.now)}
 	r.ceiling, r.nextProbe = maxDrift*r.base.latency, r.now
 	if r.base.proven {
 		r.nextProbe += probeEvery
@@ -94,7 +94,13 @@ func (r *Rule) usualLoad() bool {
 	return r.held < (r.now-r.since)*max(r.capacity, 1.2*r.base.rate)
 }
 
-func (r *Rule) lowestClass() int { return bits.TrailingZeros8(r.classes | r.window.classes) }
+func (r *Rule) lowestClass() int { return bits.TrailingZeros8(r.classes|r.window.classes) % 8 }
+
+// givingWay reports whether the route is busier than usual while a higher class is
+// slow, which then explains any throughput that it loses.
+func (r *Rule) givingWay() bool {
+	return !r.usualLoad() && r.group.troubledAbove(r.lowestClass(), r.now)
+}
 
 // headroom is the latency to aim for, as a multiple of the baseline: enough of
 // a queue to keep the bottleneck busy, and about 3 ms where that suffices. A
@@ -143,7 +149,7 @@ func (r *Rule) steer() {
 }
 
 func (r *Rule) drain(w *window) {
-	r.group.limits(r, r.lowestClass(), r.now)
+	r.group.limits(r, r.now)
 	r.group.drain(r.now + 2*r.base.latency)
 	switch {
 	case r.inFlight < r.inForce(r.now):
@@ -175,7 +181,7 @@ func (r *Rule) enough(w *window) bool {
 
 // adjust moves the limit after a window in which it made calls wait.
 func (r *Rule) adjust(w *window) {
-	r.favoured = r.group.limits(r, r.lowestClass(), r.now)
+	r.favoured = r.group.limits(r, r.now)
 	rate, slowdown, headroom := w.throughput(), w.latency()/r.base.latency, r.headroom()
 	if r.recent == 0 {
 		r.recent = rate
@@ -198,7 +204,7 @@ func (r *Rule) adjust(w *window) {
 	if r.group.alone(r.now) {
 		expected = min(expected, 2*headroom)
 	}
-	doubt := slowdown > headroom && r.recent < r.capacity*(0.88-w.noise()) || slowdown > expected*(1.2+2*w.noise())
+	doubt := slowdown > headroom && r.recent < r.capacity*(0.88-2*w.noise()) || slowdown > expected*(1.2+2*w.noise())
 	// A probe costs throughput, so it is only for a route that is turning calls away.
 	refusing := r.now < r.refusingUntil
 	switch {

@@ -1,19 +1,22 @@
 package rule
 
-import "sync"
+import (
+	"slices"
+	"sync"
+)
 
 // A Group is the routes of one server. Since they may share a bottleneck, all
 // those under a limit cut it together for a probe: one that cut alone would see
 // the queue of the others, and take it for its baseline. The zero Group is ready,
 // and is safe for concurrent use.
 type Group struct {
-	mu                    sync.Mutex
-	probeUntil, restUntil float64
-	drainUntil            float64
-	limitedUntil          [9]float64 // by class; the last is for none
+	mu                          sync.Mutex
+	probeUntil, restUntil       float64
+	drainUntil                  float64
+	limitedUntil, troubledUntil [8]float64 // by class
 
-	troubled                   *Rule
-	troubledUntil, sharedUntil float64
+	troubled    *Rule
+	sharedUntil float64
 }
 
 // lately is how long, in seconds, the group remembers a route's trouble.
@@ -56,21 +59,25 @@ func (g *Group) rest(now, length float64) {
 func (g *Group) trouble(r *Rule, now float64) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	if g.troubled != r && now < g.troubledUntil {
+	if g.troubled != r && slices.Max(g.troubledUntil[:]) > now {
 		g.sharedUntil = now + lately
 	}
-	g.troubled, g.troubledUntil = r, now+lately
+	g.troubled, g.troubledUntil[r.lowestClass()] = r, now+lately
 }
 
-// limits notes that r holds back class, and reports whether a lower class is held
+func (g *Group) troubledAbove(class int, now float64) bool {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	return slices.ContainsFunc(g.troubledUntil[class+1:], func(until float64) bool { return now < until })
+}
+
+// limits notes that r holds calls back, and reports whether a lower class is held
 // back too.
-func (g *Group) limits(r *Rule, class int, now float64) (lower bool) {
+func (g *Group) limits(r *Rule, now float64) (lower bool) {
 	g.trouble(r, now)
 	g.mu.Lock()
 	defer g.mu.Unlock()
+	class := r.lowestClass()
 	g.limitedUntil[class] = now + lately
-	for _, until := range g.limitedUntil[:class%8] {
-		lower = lower || now < until
-	}
-	return lower
+	return slices.ContainsFunc(g.limitedUntil[:class], func(until float64) bool { return now < until })
 }

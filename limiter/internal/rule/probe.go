@@ -54,8 +54,7 @@ func (r *Rule) endProbe(w *window) {
 	r.group.rest(r.now, 4*length)
 
 	switch b := &r.base; {
-	case r.doubt && !saturated && w.latency() > max(0.8*r.probeLatency, b.latency) &&
-		(r.group.alone(r.now) || w.latency() > 2.5*b.latency): // or else it may be the queue of other routes
+	case r.doubt && !saturated && w.latency() > max(0.8*r.probeLatency, b.latency) && !r.givingWay():
 		r.rebase(w)
 		return
 	case saturated && w.latency() < 1.1*b.latency || w.latency() < b.latency*(0.85-2*w.noise()):

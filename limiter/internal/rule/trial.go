@@ -47,7 +47,7 @@ func (r *Rule) review() {
 		return
 	}
 	timingOut := r.draining && s.timeouts > 0 // no limit can do worse
-	if s.count < 0.6*expected && !timingOut && (r.draining || r.group.alone(r.now) || !r.group.draining(r.now)) {
+	if s.count < 0.6*expected && !timingOut && !r.givingWay() && (r.draining || r.group.alone(r.now) || !r.group.draining(r.now)) {
 		if expected-s.count > 3*math.Sqrt(expected) { // else the stretch goes on, until it is clear
 			r.acquit(s)
 		}
