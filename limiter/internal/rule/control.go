@@ -204,6 +204,7 @@ func (r *Rule) adjust(w *window) {
 	if r.group.alone(r.now) {
 		expected = min(expected, 2*headroom)
 	}
+	slowdown = min(slowdown, w.inFlight()/r.recent/r.base.latency) // one slow window is no cause
 	doubt := slowdown > headroom && r.recent < r.capacity*(0.88-2*w.noise()) || slowdown > expected*(1.2+2*w.noise())
 	// A probe costs throughput, so it is only for a route that is turning calls away.
 	refusing := r.now < r.refusingUntil
