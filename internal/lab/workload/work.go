@@ -50,8 +50,9 @@ func WaitLogNormal(mean time.Duration, sigma float64) Work {
 
 // Pool runs work in one of a fixed number of slots, first come first served.
 // The wait for a slot ends with the call's context.
-func Pool(slots int64, work Work) Work {
-	pool := semaphore.NewWeighted(slots)
+func Pool(slots int64, work Work) Work { return inPool(semaphore.NewWeighted(slots), work) }
+
+func inPool(pool *semaphore.Weighted, work Work) Work {
 	return func(ctx context.Context) error {
 		if err := pool.Acquire(ctx, 1); err != nil {
 			return status.FromContextError(err).Err()

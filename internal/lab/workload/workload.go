@@ -5,6 +5,8 @@ package workload
 import (
 	"fmt"
 	"time"
+
+	"golang.org/x/sync/semaphore"
 )
 
 // A Workload is what a server does for its calls.
@@ -34,6 +36,18 @@ func All() []Workload {
 		{"pool", "10 ms in a pool of 10", 10, only(Pool(10, Wait(10*ms)))},
 		{"pool-tail", "log-normal time (mean 10 ms, sigma 0.8) in a pool of 16", 16, only(Pool(16, WaitLogNormal(10*ms, 0.8)))},
 		{"pool-wide", "50 ms in a pool of 200", 200, only(Pool(200, Wait(50*ms)))},
+		{"io-cpu", "a 10 ms wait, then 1.6 ms of work", 8, only(Steps(Wait(10*ms), Compute(1600*us)))},
+
+		// The shedder was not tuned on these. To tune on one is to need a new one.
+		{"cpu-mix", "held out: two methods, nine calls of 0.6 ms of work to one of 6 ms", 1, []Method{
+			{9, Compute(600 * us)}, {1, Compute(6 * ms)},
+		}},
+		{"two-pools", "held out: 4 ms in a pool of 32, then log-normal time (mean 15 ms, sigma 0.5) in a pool of 12", 16, only(Steps(
+			Pool(32, Wait(4*ms)), Pool(12, WaitLogNormal(15*ms, 0.5)),
+		))},
+		{"shared-pool", "held out: three methods of 8, 16 and 32 ms, called 3:2:1, in one pool of 24", 24, sharing(24,
+			Method{3, Wait(8 * ms)}, Method{2, Wait(16 * ms)}, Method{1, Wait(32 * ms)},
+		)},
 	}
 }
 
@@ -50,6 +64,15 @@ func Named(name string) (Workload, error) {
 		}
 	}
 	return Workload{}, fmt.Errorf("no workload is named %q", name)
+}
+
+// sharing puts the methods' work in one pool.
+func sharing(slots int64, methods ...Method) []Method {
+	pool := semaphore.NewWeighted(slots)
+	for i, m := range methods {
+		methods[i].Work = inPool(pool, m.Work)
+	}
+	return methods
 }
 
 func only(work Work) []Method { return []Method{{Weight: 1, Work: work}} }
