@@ -34,6 +34,7 @@ type Frame struct {
 	//	*Frame_End
 	//	*Frame_Headers
 	//	*Frame_Message
+	//	*Frame_Overdraft
 	Kind          isFrame_Kind `protobuf_oneof:"kind"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -112,6 +113,15 @@ func (x *Frame) GetMessage() []byte {
 	return nil
 }
 
+func (x *Frame) GetOverdraft() *Overdraft {
+	if x != nil {
+		if x, ok := x.Kind.(*Frame_Overdraft); ok {
+			return x.Overdraft
+		}
+	}
+	return nil
+}
+
 type isFrame_Kind interface {
 	isFrame_Kind()
 }
@@ -140,6 +150,12 @@ type Frame_Message struct {
 	Message []byte `protobuf:"bytes,4,opt,name=message,proto3,oneof"`
 }
 
+type Frame_Overdraft struct {
+	// The next message is allowed whatever the limit. Its sender holds so many
+	// unread messages that it cannot read on to find a grant.
+	Overdraft *Overdraft `protobuf:"bytes,5,opt,name=overdraft,proto3,oneof"`
+}
+
 func (*Frame_Limit) isFrame_Kind() {}
 
 func (*Frame_End) isFrame_Kind() {}
@@ -147,6 +163,8 @@ func (*Frame_End) isFrame_Kind() {}
 func (*Frame_Headers) isFrame_Kind() {}
 
 func (*Frame_Message) isFrame_Kind() {}
+
+func (*Frame_Overdraft) isFrame_Kind() {}
 
 // End has no fields yet.
 type End struct {
@@ -185,6 +203,43 @@ func (*End) Descriptor() ([]byte, []int) {
 	return file_credit_proto_rawDescGZIP(), []int{1}
 }
 
+// Overdraft has no fields yet.
+type Overdraft struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Overdraft) Reset() {
+	*x = Overdraft{}
+	mi := &file_credit_proto_msgTypes[2]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Overdraft) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Overdraft) ProtoMessage() {}
+
+func (x *Overdraft) ProtoReflect() protoreflect.Message {
+	mi := &file_credit_proto_msgTypes[2]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Overdraft.ProtoReflect.Descriptor instead.
+func (*Overdraft) Descriptor() ([]byte, []int) {
+	return file_credit_proto_rawDescGZIP(), []int{2}
+}
+
 // Headers is gRPC metadata, in order within each key.
 type Headers struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -195,7 +250,7 @@ type Headers struct {
 
 func (x *Headers) Reset() {
 	*x = Headers{}
-	mi := &file_credit_proto_msgTypes[2]
+	mi := &file_credit_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -207,7 +262,7 @@ func (x *Headers) String() string {
 func (*Headers) ProtoMessage() {}
 
 func (x *Headers) ProtoReflect() protoreflect.Message {
-	mi := &file_credit_proto_msgTypes[2]
+	mi := &file_credit_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -220,7 +275,7 @@ func (x *Headers) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Headers.ProtoReflect.Descriptor instead.
 func (*Headers) Descriptor() ([]byte, []int) {
-	return file_credit_proto_rawDescGZIP(), []int{2}
+	return file_credit_proto_rawDescGZIP(), []int{3}
 }
 
 func (x *Headers) GetEntries() []*Header {
@@ -241,7 +296,7 @@ type Header struct {
 
 func (x *Header) Reset() {
 	*x = Header{}
-	mi := &file_credit_proto_msgTypes[3]
+	mi := &file_credit_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -253,7 +308,7 @@ func (x *Header) String() string {
 func (*Header) ProtoMessage() {}
 
 func (x *Header) ProtoReflect() protoreflect.Message {
-	mi := &file_credit_proto_msgTypes[3]
+	mi := &file_credit_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -266,7 +321,7 @@ func (x *Header) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Header.ProtoReflect.Descriptor instead.
 func (*Header) Descriptor() ([]byte, []int) {
-	return file_credit_proto_rawDescGZIP(), []int{3}
+	return file_credit_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *Header) GetKey() string {
@@ -287,14 +342,16 @@ var File_credit_proto protoreflect.FileDescriptor
 
 const file_credit_proto_rawDesc = "" +
 	"\n" +
-	"\fcredit.proto\x12\x12spillway.credit.v1\"\xa9\x01\n" +
+	"\fcredit.proto\x12\x12spillway.credit.v1\"\xe8\x01\n" +
 	"\x05Frame\x12\x16\n" +
 	"\x05limit\x18\x01 \x01(\x03H\x00R\x05limit\x12+\n" +
 	"\x03end\x18\x02 \x01(\v2\x17.spillway.credit.v1.EndH\x00R\x03end\x127\n" +
 	"\aheaders\x18\x03 \x01(\v2\x1b.spillway.credit.v1.HeadersH\x00R\aheaders\x12\x1a\n" +
-	"\amessage\x18\x04 \x01(\fH\x00R\amessageB\x06\n" +
+	"\amessage\x18\x04 \x01(\fH\x00R\amessage\x12=\n" +
+	"\toverdraft\x18\x05 \x01(\v2\x1d.spillway.credit.v1.OverdraftH\x00R\toverdraftB\x06\n" +
 	"\x04kind\"\x05\n" +
-	"\x03End\"?\n" +
+	"\x03End\"\v\n" +
+	"\tOverdraft\"?\n" +
 	"\aHeaders\x124\n" +
 	"\aentries\x18\x01 \x03(\v2\x1a.spillway.credit.v1.HeaderR\aentries\"0\n" +
 	"\x06Header\x12\x10\n" +
@@ -313,22 +370,24 @@ func file_credit_proto_rawDescGZIP() []byte {
 	return file_credit_proto_rawDescData
 }
 
-var file_credit_proto_msgTypes = make([]protoimpl.MessageInfo, 4)
+var file_credit_proto_msgTypes = make([]protoimpl.MessageInfo, 5)
 var file_credit_proto_goTypes = []any{
-	(*Frame)(nil),   // 0: spillway.credit.v1.Frame
-	(*End)(nil),     // 1: spillway.credit.v1.End
-	(*Headers)(nil), // 2: spillway.credit.v1.Headers
-	(*Header)(nil),  // 3: spillway.credit.v1.Header
+	(*Frame)(nil),     // 0: spillway.credit.v1.Frame
+	(*End)(nil),       // 1: spillway.credit.v1.End
+	(*Overdraft)(nil), // 2: spillway.credit.v1.Overdraft
+	(*Headers)(nil),   // 3: spillway.credit.v1.Headers
+	(*Header)(nil),    // 4: spillway.credit.v1.Header
 }
 var file_credit_proto_depIdxs = []int32{
 	1, // 0: spillway.credit.v1.Frame.end:type_name -> spillway.credit.v1.End
-	2, // 1: spillway.credit.v1.Frame.headers:type_name -> spillway.credit.v1.Headers
-	3, // 2: spillway.credit.v1.Headers.entries:type_name -> spillway.credit.v1.Header
-	3, // [3:3] is the sub-list for method output_type
-	3, // [3:3] is the sub-list for method input_type
-	3, // [3:3] is the sub-list for extension type_name
-	3, // [3:3] is the sub-list for extension extendee
-	0, // [0:3] is the sub-list for field type_name
+	3, // 1: spillway.credit.v1.Frame.headers:type_name -> spillway.credit.v1.Headers
+	2, // 2: spillway.credit.v1.Frame.overdraft:type_name -> spillway.credit.v1.Overdraft
+	4, // 3: spillway.credit.v1.Headers.entries:type_name -> spillway.credit.v1.Header
+	4, // [4:4] is the sub-list for method output_type
+	4, // [4:4] is the sub-list for method input_type
+	4, // [4:4] is the sub-list for extension type_name
+	4, // [4:4] is the sub-list for extension extendee
+	0, // [0:4] is the sub-list for field type_name
 }
 
 func init() { file_credit_proto_init() }
@@ -341,6 +400,7 @@ func file_credit_proto_init() {
 		(*Frame_End)(nil),
 		(*Frame_Headers)(nil),
 		(*Frame_Message)(nil),
+		(*Frame_Overdraft)(nil),
 	}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
@@ -348,7 +408,7 @@ func file_credit_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_credit_proto_rawDesc), len(file_credit_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   4,
+			NumMessages:   5,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -2,6 +2,7 @@ package flow_test
 
 import (
 	"fmt"
+	"iter"
 	"testing"
 	"testing/synctest"
 
@@ -10,6 +11,7 @@ import (
 
 	"github.com/spillway/spillway/interceptor"
 	"github.com/spillway/spillway/interceptor/flow"
+	"github.com/spillway/spillway/limiter/backpressure"
 )
 
 // A handler that waits to send has to read past a full prefetch to find its grant.
@@ -48,5 +50,49 @@ func TestAnEchoFindsAGrantBehindAFullPrefetch(t *testing.T) {
 				}
 			})
 		})
+	}
+}
+
+// The client's grant is stuck behind more than the handler may queue, and the
+// handler receives nothing until it has sent.
+func TestAnEchoThatGrantedMoreThanItCanQueueDoesNotHang(t *testing.T) {
+	const large = 80
+	buffered := func(s receiver) iter.Seq2[*message, error] { return flow.From(s).Buffer(backpressure.Config{}).All() }
+	for name, c := range map[string]struct {
+		receive func(receiver) iter.Seq2[*message, error]
+		small   int // so many come first, and get no reply
+	}{
+		"a buffer": {buffered, 0},
+		"a prefetch that small messages have grown": {flow.Messages[message], 500},
+	} {
+		t.Run(name, bubble(func(t *testing.T) {
+			r := both(credits).start(t)
+			r.handle(func(stream *serverStream) error {
+				for m, err := range c.receive(stream) {
+					if err == nil && m.number() > 0 {
+						err = stream.Send(numbered(m.number(), 0))
+					}
+					if err != nil {
+						return err
+					}
+				}
+				return nil
+			})
+			stream := r.open(t.Context(), chat)
+			go func() {
+				for range c.small {
+					assert.NoError(t, stream.Send(numbered(0, 0)))
+				}
+				assert.NoError(t, (&flood{size: 1 << 20, last: large}).run(stream))
+				assert.NoError(t, stream.CloseSend())
+			}()
+			var got []int
+			for m, err := range flow.Messages(stream) {
+				require.NoError(t, err)
+				got = append(got, m.number())
+				synctest.Wait()
+			}
+			assert.Equal(t, upTo(large), got)
+		}))
 	}
 }

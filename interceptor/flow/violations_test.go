@@ -24,6 +24,7 @@ const (
 	limitFive  = frameTag + "\x02\x08\x05"
 	end        = frameTag + "\x02\x12\x00"
 	headers    = frameTag + "\x02\x1a\x00"
+	overdraft  = frameTag + "\x02\x2a\x00"
 	oneMessage = "\x0a\x04\x00\x00\x00\x01"
 )
 
@@ -108,6 +109,22 @@ func TestAFloodBehindAWaitingSenderIsNotBuffered(t *testing.T) {
 		assert.Less(t, producer.settled(), 64)
 		_, err := readAll(stream)
 		assert.ErrorContains(t, err, "overran its credit")
+	})
+}
+
+func TestOverdraftsBehindAWaitingSenderAreNotBuffered(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := setup{server: credits}.start(t)
+		r.handle(func(stream *serverStream) error { return new(flood).run(stream) })
+		stream := r.open(metadata.AppendToOutgoingContext(t.Context(), handshake, "offer /test.Flow/Chat"), chat)
+		sendRaw(stream, limitZero)
+		go func() {
+			for err := error(nil); err == nil; err = stream.Send(numbered(1, 64<<10)) {
+				sendRaw(stream, overdraft)
+			}
+		}()
+		assert.Less(t, r.serverStats().BacklogBytes, 2<<20)
+		assert.Zero(t, r.serverStats().Violations)
 	})
 }
 

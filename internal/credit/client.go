@@ -65,7 +65,6 @@ func (ps *Peers) Open(ctx context.Context, d Dial) (grpc.ClientStream, *Link, er
 		wait = min(wait, time.Until(deadline)/4)
 	}
 	go s.awaitAnswer(time.AfterFunc(wait, s.losePatience))
-	context.AfterFunc(ctx, s.releaseSender)
 	return s, l, nil
 }
 
@@ -110,15 +109,6 @@ func (s *clientStream) awaitAnswer(timer *time.Timer) {
 	if s.ended {
 		s.endLocked()
 	}
-}
-
-// releaseSender wakes a sender that cannot learn from the wire that the call
-// has ended, because the queue is too full to read on.
-func (s *clientStream) releaseSender() {
-	s.link.mu.Lock()
-	defer s.link.mu.Unlock()
-	s.link.over = true
-	s.link.changed.Broadcast()
 }
 
 func (s *clientStream) losePatience() {

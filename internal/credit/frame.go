@@ -24,6 +24,10 @@ func endFrame() *spillwaypb.Frame {
 	return &spillwaypb.Frame{Kind: &spillwaypb.Frame_End{End: &spillwaypb.End{}}}
 }
 
+func overdraftFrame() *spillwaypb.Frame {
+	return &spillwaypb.Frame{Kind: &spillwaypb.Frame_Overdraft{Overdraft: &spillwaypb.Overdraft{}}}
+}
+
 func headersFrame(md metadata.MD) *spillwaypb.Frame {
 	headers := &spillwaypb.Headers{}
 	for key, values := range md {

@@ -58,7 +58,6 @@ type Link struct {
 	phase   phase
 	opened  time.Time // when this end spoke its part of the handshake
 	err     error     // ends both directions
-	over    bool      // a client's call has ended, though messages may be left to receive
 	broken  bool      // err is the peer's fault
 
 	// The way out.
@@ -82,6 +81,7 @@ type Link struct {
 	window            prefetch.Window
 	queue             [][]byte // read, and not yet consumed
 	queuedBytes       int
+	overdraft         bool  // the next message needs no credit
 	peerEnded         bool  // its end frame has come
 	wireErr           error // what ended the wire
 	headers           metadata.MD
@@ -178,7 +178,7 @@ func (l *Link) Stats() Stats {
 		s.Demand = max(0, l.granted-l.received)
 	}
 	if s.Agreed && l.limit != unlimited {
-		s.Demand = prefetch.Add(s.Demand, l.limit-l.sent)
+		s.Demand = prefetch.Add(s.Demand, max(0, l.limit-l.sent))
 	}
 	return s
 }

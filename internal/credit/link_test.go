@@ -48,14 +48,18 @@ func linkTo(peer *script, kind Kind, client bool) *Link {
 }
 
 // Whatever a peer sends, either end finishes with EOF or a clear status, hands
-// over no more than it granted, and sends no more than it was granted.
+// over no more than it granted, and sends no more than it was granted, but for
+// overdrafts.
 func FuzzFrameReader(f *testing.F) {
 	const limit, end, headers, message = "\x06\xc2\xa3\x09\x02\x08\x05", "\x06\xc2\xa3\x09\x02\x12\x00", "\x06\xc2\xa3\x09\x02\x1a\x00", "\x03\x0a\x01x"
+	const overdraft = "\x06\xc2\xa3\x09\x02\x2a\x00"
 	for _, seed := range []string{
 		headers + limit + message + message + end,
 		limit + message + message + message + message + message,
 		limit + end + message,
 		message + limit + end + end,
+		message + message + message + overdraft + message + overdraft + message + message,
+		limit + message + message + message + overdraft + message + overdraft + message + message,
 		"\x09\xc2\xa3\x09\x05\x22\x03\x0a\x01x",                            // an escaped message
 		"\x0f\xc2\xa3\x09\x0b\x08\xff\xff\xff\xff\xff\xff\xff\xff\xff\x01", // a negative limit
 		"\x05\xc2\xa3\x09\x7f\x00",                                         // cut short
@@ -69,13 +73,19 @@ func FuzzFrameReader(f *testing.F) {
 			const granted = 3
 			kind := [...]Kind{{true, true}, {true, false}, {false, true}, {true, true}}[mode&3]
 			l := linkTo(&script{split(data)}, kind, mode&4 != 0)
+			var overdrafts int
+			for _, m := range split(data) {
+				if f, _ := parseFrame(m); f.GetOverdraft() != nil {
+					overdrafts++
+				}
+			}
 			l.Request(0)
 			l.Request(granted)
 			for sendFirst := mode&8 != 0; sendFirst && l.sent < 8; {
 				l.mu.Lock()
 				sendFirst = l.sendLocked(&wrapperspb.BytesValue{}) == nil
-				assert.LessOrEqual(t, l.sent, l.limit)
-				assert.LessOrEqual(t, len(l.queue), granted)
+				assert.True(t, l.sent <= l.limit || overdrafts > 0)
+				assert.LessOrEqual(t, len(l.queue), granted+min(overdrafts, 1))
 				l.mu.Unlock()
 			}
 			received, err := -1, error(nil)
@@ -87,7 +97,7 @@ func FuzzFrameReader(f *testing.F) {
 				}
 			}
 			if l.Stats().Agreed {
-				assert.LessOrEqual(t, received, granted)
+				assert.LessOrEqual(t, received, granted+overdrafts)
 			}
 			if err != io.EOF { //nolint:errorlint // The script's own.
 				assert.Contains(t, []codes.Code{codes.Internal, codes.ResourceExhausted}, status.Code(err))
@@ -118,4 +128,13 @@ func TestNoMessageFollowsTheServersEnd(t *testing.T) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	assert.Equal(t, codes.Canceled, status.Code(l.sendLocked(&wrapperspb.BytesValue{})))
+}
+
+func TestAnOverdraftExcusesOneMessage(t *testing.T) {
+	const overdraft, message = "\x06\xc2\xa3\x09\x02\x2a\x00", "\x03\x0a\x01x"
+	l := linkTo(&script{split([]byte(overdraft + overdraft + message + message))}, Kind{true, true}, true)
+	l.Request(0)
+
+	require.NoError(t, l.receive(&wrapperspb.BytesValue{}))
+	assert.Equal(t, codes.ResourceExhausted, status.Code(l.receive(&wrapperspb.BytesValue{})))
 }

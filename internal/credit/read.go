@@ -98,12 +98,14 @@ func (l *Link) countLocked() error {
 		l.framed = false
 	}
 	l.received++
+	excused := l.overdraft
+	l.overdraft = false
 	switch {
 	case l.peerEnded:
 		return malformed("a message follows the end")
 	case !l.receivesStream() && l.received > 1:
 		return status.Error(codes.Internal, "cardinality violation: received a second message where one is allowed")
-	case l.meteredLocked() && l.received > l.granted:
+	case l.meteredLocked() && l.received > l.granted && !excused:
 		return overrun(l.granted)
 	}
 	return nil
@@ -129,6 +131,8 @@ func (l *Link) handleLocked(f *spillwaypb.Frame) error {
 			return err
 		}
 		l.enqueueLocked(kind.Message)
+	case *spillwaypb.Frame_Overdraft:
+		l.overdraft = true
 	case *spillwaypb.Frame_Headers:
 		if !l.isClient() || l.headers != nil || l.received > 0 {
 			return malformed("headers out of place")
@@ -161,8 +165,12 @@ func (l *Link) violateLocked(err error) {
 
 // queueFullLocked reports whether reading ahead must stop. A grant may lie behind
 // a whole window of messages, and the first window is granted before any size is
-// known, so this bound is well beyond the window's own.
+// known, so this bound is well beyond the window's own. An overdraft gets no room
+// at all, so a peer cannot use it to fill memory.
 func (l *Link) queueFullLocked() bool {
+	if len(l.queue) > 0 && l.received > l.granted {
+		return true
+	}
 	bytes := l.queuedBytes + len(l.queue)*prefetch.Overhead
 	return len(l.queue) > prefetch.Initial && bytes/2 >= max(l.window.Cap(), prefetch.DefaultBytes)
 }
@@ -170,7 +178,7 @@ func (l *Link) queueFullLocked() bool {
 // advanceLocked makes progress for somebody who awaits a frame: it reads once
 // if it may, and otherwise waits for a change.
 func (l *Link) advanceLocked() {
-	if l.reading || !l.readable || l.queueFullLocked() {
+	if l.reading || !l.readable {
 		l.changed.Wait()
 	} else {
 		l.readLocked(nil)

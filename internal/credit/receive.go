@@ -75,7 +75,7 @@ func (l *Link) receive(m any) error {
 func (l *Link) beginRunLocked() {
 	alone := !l.sendsStream() && (!l.isClient() || l.headers != nil)
 	if alone && l.phase == agreed && !l.manual && !l.peerEnded && l.inPlace == yes {
-		l.run.length = min(maxRun, l.window.Step()-1, l.granted-l.received)
+		l.run.length = max(0, min(maxRun, l.window.Step()-1, l.granted-l.received))
 	}
 }
 
@@ -138,7 +138,6 @@ func (l *Link) dequeueLocked() ([]byte, error) {
 	l.window.Weigh(len(encoded))
 	l.consumed++
 	l.refillLocked()
-	l.changed.Broadcast()
 	return encoded, nil
 }
 

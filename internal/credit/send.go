@@ -30,14 +30,18 @@ func (l *Link) awaitCreditLocked() error {
 			return l.err
 		case l.ending:
 			return errEnded
-		case l.isClient() && (l.peerEnded || l.wireErr != nil || l.over):
+		case l.isClient() && (l.peerEnded || l.wireErr != nil):
 			return io.EOF // as in gRPC, receiving tells the status
 		case l.sent < l.limit:
 			return nil
 		case l.wireErr != nil:
 			return l.wireErr
 		}
-		l.avoidDeadlockLocked()
+		if l.avoidDeadlockLocked(); l.queueFullLocked() {
+			// A grant may be stuck behind what cannot be read, and the application may
+			// not receive until it has sent. Plain gRPC would send, so this overdraws.
+			return nil
+		}
 		l.advanceLocked()
 	}
 }
@@ -62,8 +66,10 @@ func (l *Link) sendLocked(m any) error {
 		}
 		l.changed.Wait()
 	}
-	l.sent++
 	l.writing = true
+	if l.sent++; l.sent > l.limit {
+		l.writeLocked(overdraftFrame())
+	}
 	mustEscape := l.escapes && (l.sendsStream() || !l.isClient()) // a single request is never taken for a frame
 	l.mu.Unlock()
 	defer func() {
