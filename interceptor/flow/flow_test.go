@@ -354,3 +354,17 @@ func TestStreamsThatUseNoneOfThisPayNoGoroutine(t *testing.T) {
 	}
 	assert.InDelta(t, goroutines(setup{}), goroutines(both(local)), 10, "for 50 streams")
 }
+
+func TestASubscriptionGetsWhatWasBufferedBeforeAnOverflow(t *testing.T) {
+	atEachLevel(t, func(t *testing.T, s setup) {
+		inEachDirection(t, func(t *testing.T, d direction) {
+			stream, _ := s.start(t).connect(d, (&flood{last: 100}).run)
+			sub := flow.From(stream).Buffer(backpressure.Config{Messages: 10, Overflow: backpressure.Fail}).Subscribe()
+			synctest.Wait()
+			sub.Request(100)
+			got, err := numbers(sub.Stream)
+			assert.Equal(t, upTo(10), got)
+			assert.ErrorIs(t, err, backpressure.ErrOverflow)
+		})
+	})
+}

@@ -104,8 +104,8 @@ func fromBare[T any](stream Receiver[T], src backpressure.Source[*T]) *backpress
 	if _, ok := stream.(grpc.ClientStream); !ok {
 		return backpressure.New(own, src)
 	}
-	// A client stream's context also ends when its last message has been read,
-	// which must not stop the messages that are still buffered.
+	// A client stream's context also ends when its last message has been read or a
+	// buffer has overflowed, which must not stop the messages that are still buffered.
 	ctx, cancel := context.WithCancelCause(context.Background())
 	var (
 		receiving sync.Mutex
@@ -115,7 +115,9 @@ func fromBare[T any](stream Receiver[T], src backpressure.Source[*T]) *backpress
 		receiving.Lock()
 		defer receiving.Unlock()
 		m, err := stream.Recv()
-		over.Store(err != nil)
+		if err != nil {
+			over.Store(true)
+		}
 		return m, err
 	}
 	context.AfterFunc(own, func() {
@@ -126,7 +128,7 @@ func fromBare[T any](stream Receiver[T], src backpressure.Source[*T]) *backpress
 		}
 	})
 	src.Cancel = func() {
-		if !over.Load() {
+		if !over.Swap(true) {
 			release(stream)
 		}
 	}

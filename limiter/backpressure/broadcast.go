@@ -52,7 +52,7 @@ func (b *Broadcast[T]) ConflateBy(ctx context.Context, key func(T) string, cfg C
 	context.AfterFunc(s.chain.ctx, func() {
 		b.mu.Lock()
 		defer b.mu.Unlock()
-		b.removeLocked(q, s.chain.stopped())
+		b.removeLocked(q, s.chain.cause(s.chain.ctx))
 	})
 	return s.from(q)
 }

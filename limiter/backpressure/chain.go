@@ -2,6 +2,7 @@ package backpressure
 
 import (
 	"context"
+	"slices"
 	"sync"
 	"sync/atomic"
 )
@@ -35,8 +36,9 @@ type chain struct {
 	wrap     func(error) error
 	canceled atomic.Bool
 
-	mu     sync.Mutex
-	stages []stage
+	mu      sync.Mutex
+	stages  []stage // from the source to the consumer
+	aborted error
 }
 
 func newChain(parent context.Context, release func(), wrap func(error) error) *chain {
@@ -67,24 +69,42 @@ func (c *chain) cancel() {
 
 // abort stops the producer, and makes err the consumer's next signal.
 func (c *chain) abort(err error) {
+	signal := c.wrap(err)
+	c.mu.Lock()
+	c.aborted = signal
+	c.mu.Unlock()
 	for _, s := range c.snapshot() {
-		s.discard(c.wrap(err))
+		s.discard(signal)
 	}
 	c.halt(err)
 }
 
-// stopped returns why the producer was stopped, or nil.
-func (c *chain) stopped() error {
-	if c.ctx.Err() == nil {
+// cut stops all that feeds a stage which takes no more. That stage and the later
+// ones go on to hand over what they hold.
+func (c *chain) cut(at stage, err error) {
+	stages := c.snapshot()
+	for _, s := range stages[:slices.Index(stages, at)] {
+		s.discard(err)
+	}
+	c.halt(err)
+}
+
+// cause returns why ctx has ended, or nil.
+func (c *chain) cause(ctx context.Context) error {
+	if ctx.Err() == nil {
 		return nil
 	}
-	return c.wrap(context.Cause(c.ctx))
+	return c.wrap(context.Cause(ctx))
 }
 
 func (c *chain) add(s stage) {
 	c.mu.Lock()
-	defer c.mu.Unlock()
 	c.stages = append(c.stages, s)
+	aborted := c.aborted
+	c.mu.Unlock()
+	if aborted != nil {
+		s.discard(aborted)
+	}
 }
 
 func (c *chain) snapshot() []stage {

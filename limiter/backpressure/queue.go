@@ -77,7 +77,7 @@ func (q *queue[T]) awaitDemand() error {
 }
 
 func (q *queue[T]) awaitRoomLocked() error {
-	if err := q.chain.stopped(); err != nil {
+	if err := q.chain.cause(q.chain.parent); err != nil {
 		return err
 	}
 	q.room.Wait()

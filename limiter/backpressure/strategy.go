@@ -2,7 +2,6 @@ package backpressure
 
 import (
 	"context"
-	"errors"
 
 	"github.com/spillway/spillway/internal/prefetch"
 )
@@ -103,7 +102,7 @@ func (s *Stream[T]) pumpOnDemand(q *queue[T], n int) *Stream[T] {
 // stream that reads q.
 func (s *Stream[T]) pump(q *queue[T]) *Stream[T] {
 	go func() {
-		defer context.AfterFunc(s.chain.ctx, q.wake)()
+		defer context.AfterFunc(s.chain.parent, q.wake)()
 		err := catch(func() error {
 			for {
 				if err := q.awaitDemand(); err != nil {
@@ -119,8 +118,8 @@ func (s *Stream[T]) pump(q *queue[T]) *Stream[T] {
 			}
 		})
 		q.close(err)
-		if s.err == nil && errors.Is(err, ErrOverflow) {
-			s.chain.halt(err)
+		if s.err == nil { // s has not ended, and now nobody reads it
+			s.chain.cut(q, err)
 		}
 	}()
 	return s.from(q)

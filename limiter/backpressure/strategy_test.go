@@ -259,3 +259,30 @@ func TestBroadcast(t *testing.T) {
 		assert.Empty(t, got)
 	}))
 }
+
+func TestAnOverflowStopsOnlyWhatFeedsItsBuffer(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		source := &counter{}
+		sub := source.stream(t.Context()).
+			Buffer(backpressure.Config{Messages: 2}).
+			Buffer(backpressure.Config{Messages: 10, Overflow: backpressure.Fail}).
+			Subscribe()
+		synctest.Wait()
+		assert.EqualValues(t, 1, source.cancels.Load())
+		assert.Equal(t, 10, sub.Stats().Backlog)
+
+		sub.Request(100)
+		got, err := drain(sub.Stream)
+		assert.Equal(t, upTo(10), got)
+		assert.ErrorIs(t, err, backpressure.ErrOverflow)
+	})
+}
+
+func TestSubscribingToACancelledStreamLeavesNothingRunning(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := new(counter).stream(context.Background())
+		s.Cancel()
+		_, err := s.Subscribe().Next()
+		assert.ErrorIs(t, err, context.Canceled)
+	})
+}
