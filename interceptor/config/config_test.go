@@ -130,6 +130,8 @@ func TestEachFaultHasItsLineAndItsCure(t *testing.T) {
 		head + "breaker: {failure_rate: 50}":                                    `f.yaml:3: client.default.breaker.failure_rate is 50, want `,
 		head + "breaker: {failure_rate: '0,5'}":                                 `f.yaml:3: client.default.breaker.failure_rate is "0,5", want a number`,
 		head + "breaker: {calls: 010}":                                          `want a whole number without a leading zero`,
+		head + "bulkhead: {limit: 10.000}":                                      `want a whole number without a point`,
+		"```yaml\n{}\n```\n":                                                    `line 1 is a Markdown fence`,
 		head + "breaker: {calls: 2.5}":                                          `want a whole number`,
 		head + "breaker: {calls: 1e30}":                                         `want a number that fits in int`,
 		head + "breaker: {window: sliding}":                                     `f.yaml:3: client.default.breaker.window is "sliding", want one of `,

@@ -89,15 +89,19 @@ func parse(file string, data []byte) (*yaml.Node, error) {
 
 var (
 	libraryError = regexp.MustCompile(`(?s)^(?:yaml: )?(?:line (\d+): )?(.*)`)
+	fence        = regexp.MustCompile("(?m)^```")
 	falseSpace   = regexp.MustCompile(`(?m)^ *\t|\x{A0}`)
 )
 
-// syntaxError rewords the library's error, and points out the causes that an editor does not show.
+// syntaxError rewords the library's error, and points out the causes that come of pasting.
 func syntaxError(file string, data []byte, err error) error {
 	parts := libraryError.FindStringSubmatch(err.Error())
 	where, why := strings.TrimSuffix(file+":"+parts[1], ":"), parts[2]
 	if at := falseSpace.FindIndex(data); at != nil && !bytes.HasPrefix(data, []byte("{")) {
 		why += fmt.Sprintf("; line %d has a tab or a no-break space, want plain spaces", lineAt(data, at[0]))
+	}
+	if at := fence.FindIndex(data); at != nil {
+		why += fmt.Sprintf("; line %d is a Markdown fence, want the settings alone", lineAt(data, at[0]))
 	}
 	return fmt.Errorf("%s: not valid YAML or JSON: %s", where, why)
 }

@@ -71,9 +71,15 @@ var truths = map[string]bool{"true": true, "yes": true, "on": true, "false": fal
 // leadingZero matches 010, which is eight to some readers of YAML and ten to others.
 var leadingZero = regexp.MustCompile(`^[-+]?0[0-9_]`)
 
+// pointedThousands matches 10.000, which is ten in some countries and ten thousand in others.
+var pointedThousands = regexp.MustCompile(`\.\d{3}$`)
+
 func setInteger(v reflect.Value, text string) string {
 	if leadingZero.MatchString(text) {
 		return "a whole number without a leading zero"
+	}
+	if pointedThousands.MatchString(text) {
+		return "a whole number without a point, such as 10 or 10000"
 	}
 	// Tools that write JSON may spell a whole number as 20.0 or 1e+06.
 	n, err := strconv.ParseFloat(strings.ReplaceAll(text, "_", ""), 64)
