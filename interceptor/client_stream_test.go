@@ -252,7 +252,7 @@ func TestAStreamHasNoLatency(t *testing.T) {
 	withClient(t, interceptor.ClientConfig{}, func(t *testing.T, r *clientRig) {
 		r.play(sendsOne(takes(time.Minute, succeeds)))
 		_, err := r.watch(t.Context())
-		require.NoError(t, err)
+		require.ErrorIs(t, err, io.EOF)
 		assert.EqualValues(t, 1, r.method(downloadName).Served)
 		assert.Zero(t, r.method(downloadName).Latency)
 	})
