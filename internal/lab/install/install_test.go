@@ -18,7 +18,7 @@ import (
 )
 
 // A user has empty folders for a project, modules, commands and git's config.
-// Other modules come from this machine's cache, so nothing reaches the network.
+// Other modules come from this machine's cache where it has them.
 type user struct {
 	repository, home string
 	env              []string
@@ -29,11 +29,11 @@ func newUser(t *testing.T, program string) *user {
 	repository, err := filepath.Abs("../../..")
 	require.NoError(t, err)
 	u := &user{repository: repository, home: t.TempDir()}
-	cache := u.run(t, `go -C /path/to/spillway mod download all && go env GOMODCACHE`)
+	cache, proxy, _ := strings.Cut(strings.TrimSpace(u.run(t, "go env GOMODCACHE GOPROXY")), "\n")
 	u.env = []string{
 		"GIT_CONFIG_GLOBAL=" + filepath.Join(u.home, ".gitconfig"), "GIT_ALLOW_PROTOCOL=file",
 		"GOMODCACHE=" + filepath.Join(u.home, ".modules"), "GOBIN=" + filepath.Join(u.home, ".bin"),
-		"GOPROXY=" + proxyOf(strings.TrimSpace(cache)), "GOSUMDB=off",
+		"GOPROXY=" + proxyOf(cache) + "," + proxy, "GOSUMDB=off",
 		"GOFLAGS=-modcacherw -trimpath", // so that the users share what is compiled
 	}
 	require.NoError(t, os.WriteFile(filepath.Join(u.home, "main.go"), []byte(program), 0o600))
