@@ -34,6 +34,7 @@ type serverCall struct {
 	settings *serverSettings
 	message  proto.Message // until the call is admitted
 	priority limiter.Priority
+	stream   bool
 }
 
 func (c *serverCall) Value(key any) any {
@@ -133,7 +134,7 @@ func (c *serverCall) admit(call limiter.Call) (limiter.RoutePermit, error) {
 }
 
 func (c *serverCall) noteShed(reason Reason) {
-	c.method.noteShed(reason, c.settings.Mode)
+	c.method.noteShed(reason, c.settings.Mode, c.stream)
 	c.report(CallEvent{Refused: reason})
 }
 

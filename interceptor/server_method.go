@@ -79,14 +79,14 @@ func (m *serverMethod) settings() *serverSettings {
 func (m *serverMethod) Pinned() bool { return m.route.Stats().InFlight > 0 || m.streams.Load() > 0 }
 
 // noteShed counts a refusal, and reports the first of a spell.
-func (m *serverMethod) noteShed(reason Reason, mode Mode) {
+func (m *serverMethod) noteShed(reason Reason, mode Mode, stream bool) {
 	if mode == Shadow {
 		m.wouldRefuse[reason].Add(1)
 	} else {
 		m.refused[reason].Add(1)
 	}
 	if m.shedding.begins(breaker.Now()) {
-		m.event(Event{From: StatePassing, To: StateShedding, Why: m.whyShedding(), Level: slog.LevelWarn}, mode)
+		m.event(Event{From: StatePassing, To: StateShedding, Why: m.whyShedding(stream), Level: slog.LevelWarn}, mode)
 	}
 }
 
@@ -102,10 +102,10 @@ func (m *serverMethod) event(e Event, mode Mode) {
 	m.server.report.event(e)
 }
 
-func (m *serverMethod) whyShedding() string {
+func (m *serverMethod) whyShedding(stream bool) string {
 	route, shared, streams := m.route.Stats(), m.server.shedder.Stats(), m.server.streams.Stats()
 	switch limit := m.server.rules.Load().config.Shedder.Limit; {
-	case m.peakStreams.Load() > 0 && streams.InFlight >= streams.Limit:
+	case stream && streams.InFlight >= streams.Limit:
 		return fmt.Sprintf("the server has %d streams open, which is its limit", streams.InFlight)
 	case route.Limit > 0 && (route.Waiting > 0 || route.InFlight >= route.Limit):
 		return fmt.Sprintf("%d calls in flight against a limit of %d, and %d waiting; a call takes %v, and %v with no queue",

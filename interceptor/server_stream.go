@@ -9,8 +9,8 @@ import (
 	"github.com/spillway/spillway/limiter"
 )
 
-// shortStream is how long a stream counts as a request. One that lives longer
-// hands its permit back, and is no sample of latency.
+// shortStream is how long a stream counts as a request. One that lives longer is
+// no sample of latency, and hands its permit back unless its limit is fixed.
 const shortStream = 2 * time.Second
 
 func (s *Server) guardStream(srv any, stream grpc.ServerStream, info *grpc.StreamServerInfo, handler grpc.StreamHandler) error {
@@ -18,9 +18,7 @@ func (s *Server) guardStream(srv any, stream grpc.ServerStream, info *grpc.Strea
 		return handler(srv, stream)
 	}
 	c, call := s.newCall(stream.Context(), info.FullMethod)
-	call.Stream = true
-	defer c.method.streams.Add(-1)
-	raise(&c.method.peakStreams, c.method.streams.Add(1))
+	c.stream, call.Stream = true, true
 
 	if c.settings.Mode != Off {
 		place, ok := s.streams.TryAcquire()
@@ -37,19 +35,24 @@ func (s *Server) guardStream(srv any, stream grpc.ServerStream, info *grpc.Strea
 	if err != nil {
 		return err
 	}
+	raise(&c.method.peakStreams, c.method.streams.Add(1))
 
-	// Whichever of the timer and the handler's end comes first ends the permit.
-	ended, stillHeld := panicked, func() bool { return true }
-	defer func() {
-		if stillHeld() {
-			permit.Done(ended.sample)
+	ended, fixed := panicked, c.settings.Limit > 0
+	short := time.AfterFunc(shortStream, func() {
+		if !fixed {
+			permit.Done(limiter.Ignored)
 		}
+	})
+	defer func() {
+		if short.Stop() {
+			permit.Done(ended.sample)
+		} else if fixed {
+			permit.Done(limiter.Ignored)
+		}
+		c.method.streams.Add(-1)
 		c.method.ended[ended.kind].Add(1)
 	}()
 	c.noteAdmitted(&permit)
-	if c.settings.Limit == 0 {
-		stillHeld = time.AfterFunc(shortStream, func() { permit.Done(limiter.Ignored) }).Stop
-	}
 	err = c.serveStream(srv, stream, handler)
 	ended = c.finish(err)
 	return err

@@ -325,6 +325,18 @@ func TestStreamsHaveTheirOwnBudget(t *testing.T) {
 	})
 }
 
+func TestALongStreamKeepsItsPlaceUnderAFixedLimitAndIsNoSample(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := serve(t, interceptor.ServerConfig{Default: interceptor.ServerPolicy{Limit: 1}}, loadtest.Wait(time.Hour))
+		go func() { assert.NoError(t, r.download(t.Context())) }()
+		time.Sleep(time.Minute)
+		assert.Equal(t, codes.Unavailable, status.Code(r.download(t.Context())))
+
+		time.Sleep(time.Hour)
+		assert.Equal(t, limiter.RouteStats{Limit: 1, Peak: 1}, r.method(testpb.TestService_StreamingOutputCall_FullMethodName).Route)
+	})
+}
+
 func TestServerReportsSheddingOnce(t *testing.T) {
 	for _, mode := range []interceptor.Mode{interceptor.Enforce, interceptor.Shadow, interceptor.Off} {
 		t.Run(mode.String(), func(t *testing.T) {
