@@ -40,7 +40,7 @@ func (c *Client) newBoard(target string) *ejection.Board {
 func (c *clientCall) forBalancer(ctx context.Context) context.Context {
 	return ejection.WithCall(ctx, ejection.Call{
 		Board: c.method.target.board, Rules: c.settings, Method: c.name,
-		Stream: c.kind == streamCall, HangAfter: c.hangAfter(ctx), Needs: c.method.latency.needs(),
+		Stream: c.kind == streamCall, Heard: c.heard, HangAfter: c.hangAfter(ctx), Needs: c.method.latency.needs(),
 	})
 }
 

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"sync/atomic"
 	"time"
 
 	"google.golang.org/grpc"
@@ -23,6 +24,7 @@ type clientCall struct {
 	settings *clientSettings
 	name     string
 	kind     callKind
+	heard    *atomic.Bool // a stream's; nil for a unary call
 
 	request  *request.Request
 	priority limiter.Priority
@@ -228,7 +230,7 @@ func (c *clientCall) settle(result breaker.Outcome, cause string) {
 	c.judged = true
 	c.accepted()
 	if result == breaker.Failure {
-		c.breaker.Fail(cause)
+		c.method.trial.Fail(&c.breaker, c.start, cause)
 	} else {
 		c.breaker.Done(result)
 	}

@@ -11,6 +11,7 @@ import (
 
 	"github.com/spillway/spillway/breaker"
 	"github.com/spillway/spillway/internal/ejection"
+	"github.com/spillway/spillway/internal/outcome"
 	"github.com/spillway/spillway/limiter"
 )
 
@@ -64,6 +65,7 @@ type clientMethod struct {
 	latency   latencyTracker
 	overload  overloadSigns
 	streams   methodStreams
+	trial     outcome.Trial
 
 	throttling, full spell
 

@@ -25,6 +25,7 @@ func (c *Client) guardStream(ctx context.Context, desc *grpc.StreamDesc, cc *grp
 	}
 	s := &guardedStream{ctx: ctx, oneReply: !desc.ServerStreams, call: clientCall{name: method, kind: streamCall, start: breaker.Now()}}
 	s.call.method, s.call.settings = c.lookup(cc, method)
+	s.call.heard = &s.heard
 
 	open := false
 	defer func() {
@@ -70,13 +71,14 @@ type guardedStream struct {
 
 	// call is used outside mu, since it runs listeners. The first to set decided
 	// judges it, and the one that sets ended releases it.
-	call              clientCall
-	mu                sync.Mutex
-	opened            breaker.Instant // zero until the stream exists
-	proof, acceptance *time.Timer
-	decided           bool
-	ended             bool
-	ending            ending
+	call       clientCall
+	mu         sync.Mutex
+	opened     breaker.Instant // zero until the stream exists
+	endTrial   func()          // nil until the server is heard
+	acceptance *time.Timer
+	decided    bool
+	ended      bool
+	ending     ending
 }
 
 func (s *guardedStream) Header() (metadata.MD, error) {
@@ -164,7 +166,7 @@ func (s *guardedStream) hear() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if !s.heard.Swap(true) && !s.ended {
-		s.proof = time.AfterFunc(outcome.ProvenAfter-breaker.Now().Sub(s.opened), func() {
+		s.endTrial = s.call.method.trial.Start(s.opened, func() {
 			if s.claimVerdict() {
 				s.call.succeed()
 			}
@@ -195,10 +197,11 @@ func (s *guardedStream) claimEnd(e ending) bool {
 		return false
 	}
 	s.ended, s.ending = true, e
-	for _, timer := range [...]*time.Timer{s.proof, s.acceptance} {
-		if timer != nil {
-			timer.Stop()
-		}
+	if s.endTrial != nil {
+		s.endTrial()
+	}
+	if s.acceptance != nil {
+		s.acceptance.Stop()
 	}
 	return true
 }

@@ -257,3 +257,22 @@ func TestAStreamHasNoLatency(t *testing.T) {
 		assert.Zero(t, r.method(downloadName).Latency)
 	})
 }
+
+func TestAFewFailuresAmongManyNewWatchesDoNotOpenTheBreaker(t *testing.T) {
+	withClient(t, interceptor.ClientConfig{}, func(t *testing.T, r *clientRig) {
+		openFor := func(d time.Duration, failEvery int) {
+			for i := range int(d / (5 * time.Millisecond)) {
+				if r.play(sendsOne(hangs)); i%failEvery == failEvery-1 {
+					r.play(failsWith(codes.Unavailable))
+				}
+				r.startWatches(t.Context(), 1)
+				time.Sleep(5 * time.Millisecond)
+			}
+		}
+		openFor(5*time.Second, 10)
+		assert.Empty(t, r.changes(interceptor.PolicyBreaker))
+
+		openFor(4*time.Second, 1)
+		assert.Equal(t, breaker.Open, r.state(testpb.TestService_StreamingOutputCall_FullMethodName))
+	})
+}

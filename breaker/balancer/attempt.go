@@ -22,7 +22,7 @@ type attempt struct {
 	start    breaker.Instant
 	endpoint *endpoint
 	permit   breaker.Permit
-	proof    *time.Timer
+	endTrial func()      // may be nil
 	decided  atomic.Bool // whoever sets it ends the permit
 }
 
@@ -33,11 +33,12 @@ func (a *attempt) begin(e *endpoint, mayLast bool) {
 	if !a.isStream() {
 		e.weight.unanswered.Add(1)
 	}
-	// A balancer hears of a stream only at its end. Where all calls are streams,
+	// A balancer is told of a stream only at its end. Where all calls are streams,
 	// a probe that is still open must do, or the endpoint would never return.
-	if mayLast && a.permit.Probe() {
-		a.proof = time.AfterFunc(outcome.ProvenAfter, func() {
-			if !a.decided.Swap(true) {
+	if probe := a.permit.Probe(); a.isStream() || mayLast && probe {
+		a.endTrial = e.trial.Start(a.start, func() {
+			if (probe || a.known.Heard.Load()) && !a.decided.Swap(true) {
+				e.weight.raise()
 				a.permit.Done(breaker.Success)
 			}
 		})
@@ -45,8 +46,8 @@ func (a *attempt) begin(e *endpoint, mayLast bool) {
 }
 
 func (a *attempt) done(info balancer.DoneInfo) {
-	if a.proof != nil {
-		a.proof.Stop()
+	if a.endTrial != nil {
+		a.endTrial()
 	}
 	weight := &a.endpoint.weight
 	if info.BytesReceived {
@@ -64,7 +65,11 @@ func (a *attempt) done(info balancer.DoneInfo) {
 		a.permit.Done(breaker.Success)
 	case outcome.Failure:
 		weight.lower()
-		a.permit.Fail(status.Code(info.Err).String())
+		if cause := status.Code(info.Err).String(); a.isStream() {
+			a.endpoint.trial.Fail(&a.permit, a.start, cause)
+		} else {
+			a.permit.Fail(cause)
+		}
 	case outcome.Refused:
 		weight.lower()
 		a.permit.Done(breaker.Ignored)

@@ -236,6 +236,28 @@ func TestStreams(t *testing.T) {
 			assert.Greater(t, r.repeat(30, 2*time.Second, r.watch).reached[0], 10)
 		})
 	})
+	t.Run("that last outweigh the few that fail", func(t *testing.T) {
+		run(t, setup{replicas: 5}, func(t *testing.T, r *rig) {
+			var opened atomic.Int64
+			for _, rep := range r.replicas {
+				rep.set(func(ctx context.Context) error {
+					if opened.Add(1)%11 == 0 {
+						return failing(ctx)
+					}
+					return nil
+				})
+			}
+			assert.Equal(t, 1000/11, r.repeat(200, 5*time.Second, r.watch).failed)
+			assert.Empty(t, r.eventsOf(interceptor.PolicyBalancer))
+
+			r.replicas[0].set(failing)
+			r.repeat(100, 8*time.Second, r.watch)
+			require.NotEmpty(t, r.eventsOf(interceptor.PolicyBalancer))
+			for _, e := range r.eventsOf(interceptor.PolicyBalancer) {
+				assert.Equal(t, "0", e.Endpoint)
+			}
+		})
+	})
 	t.Run("that are idle take nothing from calls", func(t *testing.T) {
 		run(t, setup{replicas: 2}, func(t *testing.T, r *rig) {
 			r.resolver.UpdateState(listing(0))

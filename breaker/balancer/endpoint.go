@@ -11,6 +11,7 @@ import (
 
 	"github.com/spillway/spillway/breaker"
 	"github.com/spillway/spillway/internal/ejection"
+	"github.com/spillway/spillway/internal/outcome"
 )
 
 const (
@@ -25,6 +26,7 @@ type endpoint struct {
 	name    string
 	breaker *breaker.Breaker
 	weight  weight
+	trial   outcome.Trial
 	// askAt is the Instant before which a tripped breaker is not asked again,
 	// which spares most calls its lock and its error.
 	askAt atomic.Int64

@@ -109,6 +109,8 @@ type Call struct {
 	Rules  Rules
 	Method string
 	Stream bool
+	// Heard says whether a stream has had a header or a message.
+	Heard *atomic.Bool
 	// HangAfter is that of [breaker.Call], and Needs the method's normal time, if known.
 	HangAfter, Needs time.Duration
 }
