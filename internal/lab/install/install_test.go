@@ -65,7 +65,7 @@ func TestTheManualInstallsIt(t *testing.T) {
 		assert.Contains(t, u.run(t, greeter), "overload")
 	})
 
-	t.Run("from the last commit, and from its zip", func(t *testing.T) {
+	t.Run("from the last commit and its zip", func(t *testing.T) {
 		u := newUser(t, program)
 		u.run(t, start.Blocks("sh")[0]+start.Blocks("sh")[1])
 		assert.Equal(t, output, u.run(t, "go run ."))
