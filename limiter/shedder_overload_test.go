@@ -106,6 +106,20 @@ func TestShedderHoldsRoutesThatShareABottleneck(t *testing.T) {
 	assert.Greater(t, total, 0.9*pool.capacity)
 }
 
+func TestSlowRouteDoesNotCrowdOutAQuickOneInTheirPool(t *testing.T) {
+	each := scenario(func(s *simServer) (flows []loadtest.Flow) {
+		shared := make(loadtest.Pool, 12)
+		for _, took := range []time.Duration{8 * msec, 32 * msec} {
+			w := workload{capacity: 300, deadline: 250 * msec}
+			flows = append(flows, w.flow(s.method(shared.Do(loadtest.Wait(took))).plain(), phase(0.6, sec), phase(3, 6*sec)))
+		}
+		return flows
+	}).run(t, true)
+	for _, calls := range each {
+		assert.InDelta(t, 1.0/3, calls.Sent(3*sec, 7*sec).Share(loadtest.Served), 0.12)
+	}
+}
+
 func TestStuckRouteLeavesTheOthersAlone(t *testing.T) {
 	// Both routes need one of 150 workers, and the stuck one never gives its back early.
 	load := scenario(func(s *simServer) []loadtest.Flow {

@@ -190,12 +190,18 @@ func (r *Rule) adjust(w *window) {
 	r.capacity = max(r.capacity, r.recent)
 
 	queueless := slowdown < (1+headroom)/2
-	if queueless {
+	betterOff := r.group.betterOff(r, r.recent*(r.now-r.since)/r.held, r.now)
+	switch {
+	case betterOff && !queueless:
+		// If the bottleneck is shared, this evens out the shares. If not, it only trims the queue.
+		r.capacity = 0.9 * min(r.recent, rate)
+		r.recent, r.boost = r.capacity, 0
+	case queueless:
 		r.capacity, r.boost = max(r.capacity, rate*(1-w.noise())), min(max(2*r.boost, 0.08), 1)
 		if r.failed {
 			r.capacity = max(r.capacity, r.base.rate)
 		}
-	} else {
+	default:
 		r.boost = 0
 	}
 	r.failed = false

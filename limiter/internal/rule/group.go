@@ -14,6 +14,7 @@ type Group struct {
 	probeUntil, restUntil       float64
 	drainUntil                  float64
 	limitedUntil, troubledUntil [8]float64 // by class
+	worst                       [8]standing
 
 	troubled    *Rule
 	sharedUntil float64
@@ -71,13 +72,34 @@ func (g *Group) troubledAbove(class int, now float64) bool {
 	return slices.ContainsFunc(g.troubledUntil[class+1:], func(until float64) bool { return now < until })
 }
 
+func (g *Group) limitedBelow(class int, now float64) bool {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	return slices.ContainsFunc(g.limitedUntil[:class], func(until float64) bool { return now < until })
+}
+
 // limits notes that r holds calls back, and reports whether a lower class is held
 // back too.
 func (g *Group) limits(r *Rule, now float64) (lower bool) {
 	g.trouble(r, now)
+	g.extend(&g.limitedUntil[r.lowestClass()], now+lately)
+	return g.limitedBelow(r.lowestClass(), now)
+}
+
+// A standing is the share of its calls that a route serves.
+type standing struct {
+	rule         *Rule
+	share, until float64
+}
+
+// betterOff notes that r serves the given share of its calls, and reports whether
+// another route of its class serves clearly less.
+func (g *Group) betterOff(r *Rule, share, now float64) bool {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	class := r.lowestClass()
-	g.limitedUntil[class] = now + lately
-	return slices.ContainsFunc(g.limitedUntil[:class], func(until float64) bool { return now < until })
+	worst := &g.worst[r.lowestClass()]
+	if worst.rule == r || share < worst.share || now >= worst.until {
+		*worst = standing{r, share, now + lately}
+	}
+	return share > 1.15*worst.share
 }

@@ -17,6 +17,7 @@ type suspicion struct {
 // least halve the calls in flight.
 func (r *Rule) suspect(capacity float64) {
 	latency := r.plausible(r.base.latency, capacity)
+	r.favoured = r.group.limitedBelow(r.lowestClass(), r.now)
 	enough := 30.0 // to tell from chance, where latencies vary
 	if r.base.settled {
 		enough = 10 + 20*min(r.base.spread, 1)
@@ -77,7 +78,7 @@ func (r *Rule) sentence(w *window) {
 		r.acquit(w)
 		return
 	}
-	if !r.base.settled { // too high a baseline costs no throughput, and probes bring it down
+	if !r.base.settled && r.group.alone(r.now) { // too high a baseline costs no throughput, and probes bring it down
 		r.base.replace(w)
 	}
 	r.state, r.capacity, r.cleared, r.boost = limited, rate, 0, 0
@@ -90,7 +91,7 @@ func (r *Rule) acquit(w *window) {
 	if b := &r.base; r.group.alone(r.now) {
 		latency := w.area / max(w.count, 1)
 		if r.draining { // the calls left are the slowest
-			latency = min(latency, max(2*b.latency, w.inFlight()/r.capacity))
+			latency = min(latency, max(2*b.latency, w.inFlight()/r.capacity), 4*b.latency)
 			if b.proven { // and this may be chance
 				latency = min(latency, 1.5*b.latency)
 			}
