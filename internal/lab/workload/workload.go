@@ -29,6 +29,7 @@ type Method struct {
 // All returns the workloads of the overload lab, each with pools of its own.
 func All() []Workload {
 	const us, ms = time.Microsecond, time.Millisecond
+	query := Pool(20, Wait(6*ms))
 	return []Workload{
 		{"cpu", "1.7 ms of processor work", 1, only(Compute(1700 * us))},
 		{"cpu-tiny", "0.35 ms of processor work", 1, only(Compute(350 * us))},
@@ -37,6 +38,9 @@ func All() []Workload {
 		{"pool-tail", "log-normal time (mean 10 ms, sigma 0.8) in a pool of 16", 16, only(Pool(16, WaitLogNormal(10*ms, 0.8)))},
 		{"pool-wide", "50 ms in a pool of 200", 200, only(Pool(200, Wait(50*ms)))},
 		{"io-cpu", "a 10 ms wait, then 1.6 ms of work", 8, only(Steps(Wait(10*ms), Compute(1600*us)))},
+		{"shared-pool", "three methods of 8, 16 and 32 ms, called 3:2:1, in one pool of 24", 24, sharing(24,
+			Method{3, Wait(8 * ms)}, Method{2, Wait(16 * ms)}, Method{1, Wait(32 * ms)},
+		)},
 
 		// The shedder was not tuned on these. To tune on one is to need a new one.
 		{"cpu-mix", "held out: two methods, nine calls of 0.6 ms of work to one of 6 ms", 1, []Method{
@@ -45,9 +49,9 @@ func All() []Workload {
 		{"two-pools", "held out: 4 ms in a pool of 32, then log-normal time (mean 15 ms, sigma 0.5) in a pool of 12", 16, only(Steps(
 			Pool(32, Wait(4*ms)), Pool(12, WaitLogNormal(15*ms, 0.5)),
 		))},
-		{"shared-pool", "held out: three methods of 8, 16 and 32 ms, called 3:2:1, in one pool of 24", 24, sharing(24,
-			Method{3, Wait(8 * ms)}, Method{2, Wait(16 * ms)}, Method{1, Wait(32 * ms)},
-		)},
+		{"three-queries", "held out: 0.2 ms of work, then three turns of 6 ms in one pool of 20", 20, only(Steps(
+			Compute(200*us), query, query, query,
+		))},
 	}
 }
 
