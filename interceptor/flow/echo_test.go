@@ -3,6 +3,7 @@ package flow_test
 import (
 	"fmt"
 	"iter"
+	"sync"
 	"testing"
 	"testing/synctest"
 
@@ -95,4 +96,29 @@ func TestAnEchoThatGrantedMoreThanItCanQueueDoesNotHang(t *testing.T) {
 			assert.Equal(t, upTo(large), got)
 		}))
 	}
+}
+
+// Each end's sender keeps running out of credit while its receiver is at full speed.
+func TestBothDirectionsAtFullSpeedLoseNothing(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		const count = 5000
+		r := both(&interceptor.FlowConfig{Credits: interceptor.CreditsOn, PrefetchBytes: 8 << 10}).start(t)
+		exchange := func(in receiver, send func()) {
+			var sending sync.WaitGroup
+			sending.Go(send)
+			got, err := readAll(in)
+			assert.NoError(t, err)
+			assert.Equal(t, upTo(count), got)
+			sending.Wait()
+		}
+		r.handle(func(stream *serverStream) error {
+			exchange(stream, func() { assert.NoError(t, (&flood{last: count}).run(stream)) })
+			return nil
+		})
+		stream := r.open(t.Context(), chat)
+		exchange(stream, func() {
+			assert.NoError(t, (&flood{last: count}).run(stream))
+			assert.NoError(t, stream.CloseSend())
+		})
+	})
 }

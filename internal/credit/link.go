@@ -51,7 +51,7 @@ type Link struct {
 	// onViolation ends the call after the peer broke the protocol.
 	onViolation func(error)
 
-	run run // the receiver's own
+	run run
 
 	mu      sync.Mutex
 	changed sync.Cond
@@ -87,9 +87,6 @@ type Link struct {
 	headers           metadata.MD
 	inPlace           tristate // whether a frame can be decoded into the receiver's message
 }
-
-// run is a stretch of messages that are counted only at its end.
-type run struct{ length, taken int64 }
 
 type tristate uint8
 

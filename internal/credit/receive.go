@@ -6,12 +6,8 @@ import (
 	"github.com/spillway/spillway/internal/prefetch"
 )
 
-const (
-	// weighEvery is how often the size of a message is taken for the window.
-	weighEvery = 16
-	// maxRun is the most messages received without the lock.
-	maxRun = 64
-)
+// weighEvery is how often the size of a message is taken for the window.
+const weighEvery = 16
 
 // Request grants n more messages. The receiver first calls it with 0, between
 // two receives, and from then on nothing else is granted.
@@ -58,38 +54,28 @@ func (l *Link) refillLocked() {
 // receive fills m with the next of the stream's own messages.
 func (l *Link) receive(m any) error {
 	msg, ok := m.(proto.Message)
-	if !ok || l.run.taken == l.run.length {
+	if !ok {
+		return l.receiveSlowly(m, nil)
+	}
+	left, ok := l.run.enter()
+	if !ok {
 		return l.receiveSlowly(m, nil)
 	}
 	err := l.wire.RecvMsg(m)
-	if err != nil || len(msg.ProtoReflect().GetUnknown()) > 0 {
+	if err != nil || len(msg.ProtoReflect().GetUnknown()) > 0 || !l.run.leave(left) {
 		return l.receiveSlowly(m, new(inspect(m, err, true)))
 	}
-	l.run.taken++
 	return nil
-}
-
-// beginRunLocked lets the next messages be received without the lock, which
-// would cost a tenth of the time of a small one. That needs nobody else to read,
-// and no grant to fall due meanwhile.
-func (l *Link) beginRunLocked() {
-	alone := !l.sendsStream() && (!l.isClient() || l.headers != nil)
-	if alone && l.phase == agreed && !l.manual && !l.peerEnded && l.inPlace == yes {
-		l.run.length = max(0, min(maxRun, l.window.Step()-1, l.granted-l.received))
-	}
-}
-
-// endRunLocked counts the messages of the run, and returns how many there were.
-func (l *Link) endRunLocked() int64 {
-	taken := l.run.taken
-	l.received, l.consumed, l.run = l.received+taken, l.consumed+taken, run{}
-	return taken
 }
 
 // receiveSlowly ends the run, if there is one. read is what broke it, or nil.
 func (l *Link) receiveSlowly(m any, read *reading) error {
 	l.mu.Lock()
 	ran := l.endRunLocked()
+	if read != nil {
+		l.reading = false
+		l.changed.Broadcast()
+	}
 	if l.granted <= l.consumed {
 		l.refillLocked()
 	}
@@ -102,7 +88,7 @@ func (l *Link) receiveSlowly(m any, read *reading) error {
 		}
 	}
 	if filled {
-		if msg, ok := m.(proto.Message); ok && (ran > 0 || l.consumed%weighEvery == 0) && l.meteredLocked() {
+		if msg, ok := m.(proto.Message); ok && (ran || l.consumed%weighEvery == 0) && l.meteredLocked() {
 			l.window.Weigh(proto.Size(msg))
 		}
 		l.consumed++

@@ -37,6 +37,7 @@ func (l *Link) awaitCreditLocked() error {
 		case l.wireErr != nil:
 			return l.wireErr
 		}
+		l.endRunLocked()
 		if l.avoidDeadlockLocked(); l.queueFullLocked() {
 			// A grant may be stuck behind what cannot be read, and the application may
 			// not receive until it has sent. Plain gRPC would send, so this overdraws.
