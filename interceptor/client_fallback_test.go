@@ -11,6 +11,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/credentials/insecure"
 	testpb "google.golang.org/grpc/interop/grpc_testing"
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/proto"
@@ -80,6 +81,33 @@ func TestClientCacheForgetsWhatTheServerTakesBack(t *testing.T) {
 			assert.Equal(t, kept, r.call(t.Context()) == nil, code)
 		})
 	}
+}
+
+func TestClientCacheKeepsTargetsApart(t *testing.T) {
+	cfg := forMethod(unaryName, interceptor.ClientPolicy{Fallback: cacheByPayload[*testpb.SimpleRequest](t)})
+	withClient(t, cfg, func(t *testing.T, r *clientRig) {
+		other, err := grpc.NewClient("passthrough:///other", grpc.WithTransportCredentials(insecure.NewCredentials()))
+		require.NoError(t, err)
+		defer other.Close()
+		failOn := func(conn *grpc.ClientConn) error {
+			return r.Unary()(t.Context(), unaryName, &testpb.SimpleRequest{}, &testpb.SimpleResponse{}, conn,
+				func(context.Context, string, any, any, *grpc.ClientConn, ...grpc.CallOption) error {
+					return status.Error(codes.Unavailable, "down")
+				})
+		}
+		require.NoError(t, r.call(t.Context()))
+		require.NoError(t, failOn(r.conn))
+		assert.Equal(t, codes.Unavailable, status.Code(failOn(other)))
+	})
+}
+
+func TestClientGivesNoFallbackToACallerThatHasLeft(t *testing.T) {
+	withClient(t, forMethod(unaryName, interceptor.ClientPolicy{Fallback: spareReply}), func(t *testing.T, r *clientRig) {
+		r.play(failsWith(codes.Unavailable))
+		ctx, cancel := context.WithCancel(t.Context())
+		defer cancel()
+		assert.Equal(t, codes.Unavailable, status.Code(r.call(ctx, grpc.OnFinish(func(error) { cancel() }))))
+	})
 }
 
 func TestClientFallbackFunctionOutlivesTheDeadline(t *testing.T) {

@@ -197,3 +197,14 @@ func TestClientTimeoutReachesTheServer(t *testing.T) {
 		assert.Equal(t, verdicts{served: 3, failed: 1}, r.verdicts(unaryName))
 	})
 }
+
+// A call that finds no connection has no trailer, and must not be judged by that of the call before.
+func TestClientDoesNotTakeAnOutageAfterAShedForAShed(t *testing.T) {
+	withClient(t, interceptor.ClientConfig{}, func(t *testing.T, r *clientRig) {
+		r.play(refuses(wire.Shed))
+		require.ErrorIs(t, r.call(t.Context()), limiter.ErrShed)
+		r.server.Stop()
+		require.Error(t, r.calls(5))
+		assert.Equal(t, verdicts{failed: 5, neutral: 1}, r.verdicts(unaryName))
+	})
+}

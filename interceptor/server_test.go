@@ -249,6 +249,7 @@ func TestPriorityOfACall(t *testing.T) {
 		{"a function with no opinion", interceptor.ServerConfig{Default: high, Priority: always(0)}, "", limiter.High},
 		{"anybody may lower it", interceptor.ServerConfig{Default: high}, "normal/7", limiter.Normal},
 		{"a stranger may not raise it", interceptor.ServerConfig{}, "critical", 0},
+		{"nor may one whom Trust turns down", interceptor.ServerConfig{Trust: func(context.Context) bool { return false }}, "critical", 0},
 		{"a trusted caller may", interceptor.ServerConfig{Trust: trusting}, "CRITICAL", limiter.Critical},
 		{"out of range", interceptor.ServerConfig{Default: high, Trust: trusting}, "99/999", limiter.High},
 	} {

@@ -145,6 +145,28 @@ func TestBulkheadKeepsItsCapacityWhenGrantsRaceTimeouts(t *testing.T) {
 	})
 }
 
+// A permit may come free after a caller has found none and before it has joined
+// the queue. No later release would then wake it.
+func TestBulkheadLeavesNobodyWaitingForAFreePermit(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		b, err := limiter.NewBulkhead(limiter.BulkheadConfig{Limit: 1, Queue: 2})
+		require.NoError(t, err)
+		for range 300 {
+			var callers sync.WaitGroup
+			for range 2 {
+				callers.Go(func() {
+					for range 1000 {
+						permit, _ := b.Acquire(t.Context())
+						permit.Release()
+					}
+				})
+			}
+			callers.Wait()
+		}
+		assert.Zero(t, b.Stats().Refused)
+	})
+}
+
 func TestBulkheadUpdate(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		b, permits := fullBulkhead(t, limiter.BulkheadConfig{Limit: 2, Queue: 1})

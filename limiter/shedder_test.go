@@ -202,3 +202,29 @@ func TestFixedLimitsHoldAndLoseNoPermitInARace(t *testing.T) {
 		}
 	})
 }
+
+// A slowToWatch context ends while its watcher is held up, which lets a grant come first.
+type slowToWatch struct {
+	context.Context //nolint:containedctx // It is the context.
+
+	cancel func()
+}
+
+func (c slowToWatch) Done() <-chan struct{} {
+	time.Sleep(msec)
+	c.cancel()
+	return c.Context.Done()
+}
+
+func TestCallCancelledAsItGetsTheProcessorNeitherRunsNorLeaks(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := newRoute(t, newShedder(t, limiter.ShedderConfig{Limit: 1}), 1)
+		ctx, cancel := context.WithCancel(t.Context())
+		_, err := r.Acquire(slowToWatch{ctx, cancel}, limiter.Call{Waited: 10 * msec})
+		require.ErrorIs(t, err, context.Canceled)
+
+		time.Sleep(sec)
+		_, err = r.Acquire(t.Context(), limiter.Call{Waited: 1})
+		assert.NoError(t, err)
+	})
+}

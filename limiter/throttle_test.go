@@ -174,6 +174,19 @@ func TestThrottleObeysThePushbackOfAServerThatAcceptsNothing(t *testing.T) {
 	})
 }
 
+func TestThrottleObeysAPushbackForThirtySecondsAtMost(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := newThrottleSim(t, 1, 0)
+		s.pushback = time.Hour
+		s.run(1000, 300*time.Millisecond)
+		s.capacity = 100_000
+		time.Sleep(29 * time.Second)
+		assert.Zero(t, s.run(1000, 100*time.Millisecond).sent)
+		time.Sleep(2 * time.Second)
+		assert.Empty(t, s.run(1000, 100*time.Millisecond).refused)
+	})
+}
+
 func TestThrottleTakesAnyPriorityAndRank(t *testing.T) {
 	throttle := newThrottleSim(t, 1, 0).clients[0]
 	throttle.Shed(200, -time.Second)

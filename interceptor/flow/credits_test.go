@@ -375,6 +375,41 @@ func TestSendingABatchBeforeReceivingDoesNotDeadlock(t *testing.T) {
 	})
 }
 
+func TestEachBatchHasTheRoomOfTheFirst(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		const batch = 100
+		r := both(credits).start(t)
+		r.handle(func(stream *serverStream) error {
+			for m, err := range flow.Messages(stream) {
+				if err != nil || stream.Send(m) != nil {
+					return err
+				}
+			}
+			return nil
+		})
+		stream := r.open(t.Context(), chat)
+		for range 10 {
+			require.NoError(t, (&flood{size: 1000, last: batch}).run(stream))
+			for range batch {
+				_, err := stream.Recv()
+				require.NoError(t, err)
+			}
+			assert.Zero(t, r.clientStats().BacklogBytes)
+		}
+	})
+}
+
+func TestASenderThatNeverReceivesIsHeldBack(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := both(credits).start(t)
+		replies := &flood{size: 1000, last: 2000}
+		r.handle(func(stream *serverStream) error { return replies.run(stream) })
+		stream := r.open(t.Context(), chat)
+		go (&flood{}).run(stream) //nolint:errcheck // It ends with the test.
+		assert.Less(t, replies.settled(), 400, "plain gRPC would take about 130")
+	})
+}
+
 func TestARelayedMessageCannotPoseAsAFrame(t *testing.T) {
 	field := protowire.AppendBytes(protowire.AppendTag(nil, spillwaypb.FrameField, protowire.BytesType), []byte{0x12, 0})
 	inEachDirection(t, func(t *testing.T, d direction) {

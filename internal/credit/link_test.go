@@ -38,7 +38,7 @@ func split(data []byte) (messages [][]byte) {
 }
 
 // linkTo returns one end of a call on which the server has accepted credits.
-func linkTo(peer *script, kind Kind, client bool) *Link {
+func linkTo(peer wire, kind Kind, client bool) *Link {
 	l := &Link{onViolation: func(error) {}, readable: true, framed: true}
 	if client {
 		l.closeWire, l.phase = func() error { return nil }, agreed
@@ -128,6 +128,31 @@ func TestNoMessageFollowsTheServersEnd(t *testing.T) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	assert.Equal(t, codes.Canceled, status.Code(l.sendLocked(&wrapperspb.BytesValue{})))
+}
+
+// A recorder is a script that keeps what it is sent.
+type recorder struct {
+	script
+	sent [][]byte
+}
+
+func (r *recorder) SendMsg(m any) error {
+	encoded, err := proto.Marshal(m.(proto.Message))
+	r.sent = append(r.sent, encoded)
+	return err
+}
+
+func TestAMessageBeyondTheLimitComesWithItsOverdraft(t *testing.T) {
+	const overdraft, message = "\x06\xc2\xa3\x09\x02\x2a\x00", "\x03\x0a\x01x"
+	overdrawn := split([]byte(overdraft + message))
+	peer := &recorder{script: script{overdrawn}} // which fills the queue, and grants nothing
+	l := linkTo(peer, Kind{true, true}, true)
+	l.Request(0)
+
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	require.NoError(t, l.sendLocked(wrapperspb.Bytes([]byte("x"))))
+	assert.Equal(t, overdrawn, peer.sent)
 }
 
 func TestAnOverdraftExcusesOneMessage(t *testing.T) {
