@@ -74,7 +74,9 @@ func (r *Rule) watchEnds(w *window) {
 		*e, r.crowded = episode{}, 0
 		r.cleared = min(r.cleared, 2*r.inFlight)
 	case r.crowdedOut(w):
-		r.suspect(w.served())
+		if r.suspect(w.served()); r.state == trial {
+			r.state = limited // the queue is in plain sight, so there is nothing to prove
+		}
 	case e.all.count == 0 || r.inFlight < e.number:
 		*e = episode{all: *w, first: *w, number: r.inFlight, before: before, older: *w, olderNumber: r.inFlight}
 	default:
