@@ -196,6 +196,8 @@ func (r *Rule) adjust(w *window) {
 		// If the bottleneck is shared, this evens out the shares. If not, it only trims the queue.
 		r.capacity = 0.9 * min(r.recent, rate)
 		r.recent, r.boost = r.capacity, 0
+	case betterOff:
+		r.capacity, r.boost = max(r.capacity, rate), 0
 	case queueless:
 		r.capacity, r.boost = max(r.capacity, rate*(1-w.noise())), min(max(2*r.boost, 0.08), 1)
 		if r.failed {

@@ -18,6 +18,8 @@ type Group struct {
 
 	troubled    *Rule
 	sharedUntil float64
+	// unchecked is when a route was last slow without a settled limit.
+	unchecked float64
 }
 
 // lately is how long, in seconds, the group remembers a route's trouble.
@@ -62,6 +64,9 @@ func (g *Group) trouble(r *Rule, now float64) {
 	defer g.mu.Unlock()
 	if g.troubled != r && slices.Max(g.troubledUntil[:]) > now {
 		g.sharedUntil = now + lately
+	}
+	if r.state != limited && !r.favoured {
+		g.unchecked = now
 	}
 	g.troubled, g.troubledUntil[r.lowestClass()] = r, now+lately
 }

@@ -54,6 +54,7 @@ func (r *Rule) endProbe(w *window) {
 	r.group.rest(r.now, 4*length)
 
 	switch b := &r.base; {
+	case !r.group.passed(&r.group.unchecked, r.probeStart): // it saw the queue of a route that did not cut
 	case r.doubt && !saturated && w.latency() > max(0.8*r.probeLatency, b.latency) && !r.givingWay():
 		r.rebase(w)
 		return

@@ -48,7 +48,12 @@ func (r *Rule) review() {
 		return
 	}
 	timingOut := r.draining && s.timeouts > 0 // no limit can do worse
-	if s.count < 0.6*expected && !timingOut && !r.givingWay() && (r.draining || r.group.alone(r.now) || !r.group.draining(r.now)) {
+	// In a surge on several routes, each one's share of a bottleneck swings as the others are cut.
+	least, swinging := 0.6*expected, !r.group.alone(r.now) && !r.usualLoad()
+	if swinging {
+		least /= 4
+	}
+	if s.count < least && !timingOut && !r.givingWay() && (r.draining || r.group.alone(r.now) || !r.group.draining(r.now)) {
 		if expected-s.count > 3*math.Sqrt(expected) { // else the stretch goes on, until it is clear
 			r.acquit(s)
 		}
@@ -59,7 +64,7 @@ func (r *Rule) review() {
 		r.peak = max(r.peak, s.latency())
 	}
 	early := r.whole.length < 2.5*s.length
-	if r.draining && r.whole.served() > 3*r.guess {
+	if r.draining && !swinging && r.whole.served() > 3*r.guess {
 		r.lift() // the throughput had not finished rising
 		return
 	}
