@@ -1,6 +1,7 @@
 package rule
 
 import (
+	"cmp"
 	"math"
 	"math/bits"
 )
@@ -94,7 +95,7 @@ func (r *Rule) usualLoad() bool {
 	return r.held < (r.now-r.since)*max(r.capacity, 1.2*r.base.rate)
 }
 
-func (r *Rule) lowestClass() int { return bits.TrailingZeros8(r.classes|r.window.classes) % 8 }
+func (r *Rule) lowestClass() int { return bits.TrailingZeros8(r.classes) }
 
 // givingWay reports whether the route is busier than usual while a higher class is
 // slow, which then explains any throughput that it loses.
@@ -135,7 +136,7 @@ func (r *Rule) steer() {
 		r.settle()
 	case r.enough(w):
 		done := *w
-		*w, r.classes = window{}, done.classes
+		*w, r.classes = window{}, cmp.Or(done.classes, r.classes)
 		switch {
 		case r.probing:
 			r.endProbe(&done)

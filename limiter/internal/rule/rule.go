@@ -19,6 +19,7 @@
 package rule
 
 import (
+	"cmp"
 	"math"
 	"time"
 )
@@ -55,7 +56,7 @@ type Rule struct {
 	now       float64
 	started   float64
 	inFlight  float64
-	classes   uint8   // those of the last window
+	classes   uint8   // those of the last window in which a call started
 	progress  float64 // when a call last ended, or the route was last idle
 	window    window
 	base      baseline
@@ -133,6 +134,7 @@ func (r *Rule) Start(now time.Duration, class int) {
 	r.inFlight++
 	r.window.started++
 	r.window.classes |= 1 << class
+	r.classes |= 1 << class
 	if r.state == free {
 		r.watchStarts()
 	}
@@ -166,7 +168,7 @@ func (r *Rule) End(now, latency time.Duration, outcome Outcome) {
 	if r.state != free {
 		r.steer()
 	} else if w := &r.window; r.base.comparable(w) {
-		r.classes = w.classes
+		r.classes = cmp.Or(w.classes, r.classes)
 		r.watchEnds(w)
 		r.window = window{}
 	}
