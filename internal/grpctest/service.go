@@ -7,11 +7,13 @@ import (
 	testpb "google.golang.org/grpc/interop/grpc_testing"
 )
 
-// The streams that the handlers of a [Service] get.
 type (
+	// DownloadStream is the server's end of a server-streaming call.
 	DownloadStream = grpc.ServerStreamingServer[testpb.StreamingOutputCallResponse]
-	UploadStream   = grpc.ClientStreamingServer[testpb.StreamingInputCallRequest, testpb.StreamingInputCallResponse]
-	ChatStream     = grpc.BidiStreamingServer[testpb.StreamingOutputCallRequest, testpb.StreamingOutputCallResponse]
+	// UploadStream is the server's end of a client-streaming call.
+	UploadStream = grpc.ClientStreamingServer[testpb.StreamingInputCallRequest, testpb.StreamingInputCallResponse]
+	// ChatStream is the server's end of a bidirectional call.
+	ChatStream = grpc.BidiStreamingServer[testpb.StreamingOutputCallRequest, testpb.StreamingOutputCallResponse]
 )
 
 // Service is gRPC's test service, which has all four kinds of RPC, with a
