@@ -47,9 +47,7 @@ type seat struct {
 func (c *compartment) watch(s *seat, pretend bool) (room bool) {
 	held := c.Stats()
 	running := int64(held.InFlight) + c.unheld.Add(1)
-	for peak := c.peak.Load(); running > peak && !c.peak.CompareAndSwap(peak, running); {
-		peak = c.peak.Load()
-	}
+	raise(&c.peak, running)
 	s.unheldIn = c
 	if pretend {
 		taken := int64(held.InFlight+held.Waiting) + c.pretended.Add(1)

@@ -4,7 +4,6 @@ import (
 	"log/slog"
 	"maps"
 	"sync/atomic"
-	"time"
 	"weak"
 
 	"google.golang.org/grpc"
@@ -179,10 +178,9 @@ func (m *clientMethod) endSpells(now breaker.Instant, s *clientSettings) {
 }
 
 func (m *clientMethod) spellBegan(policy Policy, state State, why string, mode Mode) {
-	m.event(Event{Time: time.Now(), Policy: policy, From: StatePassing, To: state, Why: why, Level: slog.LevelWarn}, mode)
+	m.event(spellStart(policy, state, why), mode)
 }
 
 func (m *clientMethod) spellEnded(policy Policy, state State, mode Mode) {
-	why := "no call refused for " + spellQuiet.String()
-	m.event(Event{Time: time.Now(), Policy: policy, From: state, To: StatePassing, Why: why}, mode)
+	m.event(spellEnd(policy, state), mode)
 }

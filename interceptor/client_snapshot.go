@@ -3,7 +3,6 @@ package interceptor
 import (
 	"cmp"
 	"slices"
-	"sync/atomic"
 	"time"
 
 	"github.com/spillway/spillway/breaker"
@@ -122,9 +121,7 @@ func (m *clientMethod) snapshot() ClientMethodSnapshot {
 		Latency: m.latency.stats(), Throttle: m.throttle.Stats(), Breaker: m.breaker.Stats(),
 		Bulkhead: m.bulkheads[unaryCall].stats(), Streams: m.streams.stats(),
 	}
-	if out.Failed > 0 {
-		out.FailureRate = float64(out.Failed) / float64(out.Served+out.Failed)
-	}
+	out.FailureRate = failureRate(out.Served, out.Failed)
 	// A method is called in one of the two ways.
 	if streams := m.bulkheads[streamCall].stats(); streams.Peak > out.Bulkhead.Peak {
 		out.Bulkhead, out.Latency = streams, Latency{}
@@ -133,17 +130,4 @@ func (m *clientMethod) snapshot() ClientMethodSnapshot {
 		out.Cache = s.Fallback.Stats()
 	}
 	return out
-}
-
-// countsByReason leaves out the reasons that never came up.
-func countsByReason(counters []atomic.Uint64) (counts map[Reason]uint64) {
-	for reason := range counters {
-		if n := counters[reason].Load(); n > 0 {
-			if counts == nil {
-				counts = make(map[Reason]uint64)
-			}
-			counts[Reason(reason)] = n
-		}
-	}
-	return counts
 }

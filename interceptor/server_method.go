@@ -2,7 +2,6 @@ package interceptor
 
 import (
 	"fmt"
-	"log/slog"
 	"strings"
 	"sync/atomic"
 	"time"
@@ -86,19 +85,19 @@ func (m *serverMethod) noteShed(reason Reason, mode Mode, stream bool) {
 		m.refused[reason].Add(1)
 	}
 	if m.shedding.begins(breaker.Now()) {
-		m.event(Event{From: StatePassing, To: StateShedding, Why: m.whyShedding(stream), Level: slog.LevelWarn}, mode)
+		m.event(spellStart(PolicyShedder, StateShedding, m.whyShedding(stream)), mode)
 	}
 }
 
 // endSpell reports the end of shedding, if it has come.
 func (m *serverMethod) endSpell(mode Mode) {
-	if m.shedding.last.Load() != 0 && m.shedding.ends(breaker.Now()) {
-		m.event(Event{From: StateShedding, To: StatePassing, Why: "no call refused for " + spellQuiet.String()}, mode)
+	if m.shedding.lasts() && m.shedding.ends(breaker.Now()) {
+		m.event(spellEnd(PolicyShedder, StateShedding), mode)
 	}
 }
 
 func (m *serverMethod) event(e Event, mode Mode) {
-	e.Policy, e.Method, e.Shadow = PolicyShedder, m.name, mode == Shadow
+	e.Method, e.Shadow = m.name, mode == Shadow
 	m.server.report.event(e)
 }
 
@@ -114,12 +113,5 @@ func (m *serverMethod) whyShedding(stream bool) string {
 		return fmt.Sprintf("the server is at its limit of %d calls in flight, with %d waiting", limit, shared.Waiting)
 	default:
 		return "calls arrive faster than the processor can start them"
-	}
-}
-
-// raise sets peak to n, if that is higher.
-func raise(peak *atomic.Int64, n int64) {
-	for old := peak.Load(); n > old && !peak.CompareAndSwap(old, n); {
-		old = peak.Load()
 	}
 }

@@ -64,15 +64,13 @@ func (m *serverMethod) snapshot() ServerMethodSnapshot {
 	mode := m.settings().Mode
 	m.endSpell(mode)
 	out := ServerMethodSnapshot{
-		Method: m.name, Mode: mode, Shedding: m.shedding.last.Load() != 0,
+		Method: m.name, Mode: mode, Shedding: m.shedding.lasts(),
 		Served: m.ended[outcome.Success].Load(), Failed: m.ended[outcome.Failure].Load(),
 		Ignored: m.ended[outcome.Neutral].Load() + m.ended[outcome.Refused].Load(),
 		Refused: countsByReason(m.refused[:]), WouldRefuse: countsByReason(m.wouldRefuse[:]),
 		Route: m.route.Stats(), Streams: m.flow.stats(),
 	}
-	if out.Failed > 0 {
-		out.FailureRate = float64(out.Failed) / float64(out.Served+out.Failed)
-	}
+	out.FailureRate = failureRate(out.Served, out.Failed)
 	out.Route.InFlight = max(out.Route.InFlight, int(m.streams.Load()))
 	out.Route.Peak = max(out.Route.Peak, int(m.peakStreams.Load()))
 	return out

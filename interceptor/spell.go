@@ -1,6 +1,7 @@
 package interceptor
 
 import (
+	"log/slog"
 	"sync/atomic"
 	"time"
 
@@ -25,4 +26,14 @@ func (s *spell) begins(now breaker.Instant) bool { return s.last.Swap(int64(now)
 func (s *spell) ends(now breaker.Instant) bool {
 	last := s.last.Load()
 	return last != 0 && now.Sub(breaker.Instant(last)) >= spellQuiet && s.last.CompareAndSwap(last, 0)
+}
+
+// spellStart is the event for the first refusal of a spell.
+func spellStart(policy Policy, state State, why string) Event {
+	return Event{Time: time.Now(), Policy: policy, From: StatePassing, To: state, Why: why, Level: slog.LevelWarn}
+}
+
+// spellEnd is the event for a spell that is over.
+func spellEnd(policy Policy, state State) Event {
+	return Event{Time: time.Now(), Policy: policy, From: state, To: StatePassing, Why: "no call refused for " + spellQuiet.String()}
 }
