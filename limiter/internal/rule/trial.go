@@ -3,13 +3,13 @@ package rule
 import "math"
 
 // A suspicion is a limit on trial. What a route shows before it is limited can
-// mislead, so a new limit holds calls back but refuses none until the route has
-// kept its throughput with half as many in flight, or fewer.
+// mislead, so a new limit refuses only calls that can wait no longer, until the
+// route has kept its throughput with half as many in flight, or fewer.
 type suspicion struct {
 	guess   float64 // the capacity that the trial assumed
 	entry   float64 // the calls in flight when the trial began
 	peak    float64 // the highest latency of a stretch of the drain
-	whole   window  // since then
+	whole   window  // the trial so far
 	stretch window  // the latest part of that
 }
 
@@ -90,8 +90,8 @@ func (r *Rule) sentence(w *window) {
 	r.adjust(w)
 }
 
-// acquit lifts a limit that cost throughput in w, or saved no latency. With no queue to blame, Little's
-// law gives a better baseline.
+// acquit lifts a limit that cost throughput in w, or saved no latency. With no
+// queue to blame, Little's law gives a better baseline.
 func (r *Rule) acquit(w *window) {
 	if b := &r.base; r.group.alone(r.now) {
 		latency := w.area / max(w.count, 1)
