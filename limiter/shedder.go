@@ -26,7 +26,7 @@ var (
 // saturated it makes no call wait.
 //
 // It is safe for concurrent use, and needs no closing: it runs goroutines only
-// while calls wait for the processor.
+// while calls wait or are late.
 type Shedder struct {
 	epoch    time.Time
 	maxWait  atomic.Int64

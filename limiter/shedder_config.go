@@ -26,7 +26,7 @@ type ShedderConfig struct {
 	Queue, QueueBytes int
 	// MaxWait is the longest that a call waits, as in a burst. Under overload it
 	// is refused much sooner. Zero means 1s, or three times the route's latency
-	// if that is longer.
+	// if that is longer; and at least 5s until a new limit has been confirmed.
 	MaxWait time.Duration
 }
 

@@ -108,7 +108,8 @@ func TestOtherCallersCostNothing(t *testing.T) {
 				return []loadtest.Flow{{Phases: []loadtest.Phase{phase(200, 5*sec)}, Deadline: 250 * msec, Call: m.plain()}, noisy}
 			}).run(t, true)
 			assert.InDelta(t, 1, calls[0].Share(loadtest.Served), 0)
-			assert.Less(t, calls[0].Latency(1), 21*msec)
+			assert.Less(t, calls[0].Latency(0.99), 21*msec)
+			assert.Less(t, calls[0].Latency(1), 41*msec, "six times the usual load is paused for one latency")
 			assert.Empty(t, calls[1].Where(func(r loadtest.Result) bool { return errors.Is(r.Err, limiter.ErrShed) }))
 		})
 	}

@@ -3,25 +3,21 @@ package limiter
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"time"
 
 	"github.com/spillway/spillway/limiter/internal/rule"
 )
 
-// shadowWait is the wait for the processor from which [Route.Observe] takes it
-// to be overloaded.
-const shadowWait = 50 * time.Millisecond
-
 // A Route is one kind of call to a [Shedder], such as one method. Each has its
 // own limit, so one that is stuck on its dependency does not hold up the others.
 // It is safe for concurrent use.
 type Route struct {
-	slots // its lock guards the rest
-	rule  rule.Rule
-	fixed int
-	stats RouteStats
+	slots   // its lock guards the rest
+	rule    rule.Rule
+	fixed   int
+	watched bool // a review is due
+	stats   RouteStats
 	// credit is how many calls have been served and not yet matched by one that
 	// Observe let pass.
 	credit int
@@ -72,7 +68,7 @@ func (r *Route) Stats() RouteStats {
 		stats.Limit = r.limit
 	}
 	stats.Waiting = r.queue.Len()
-	stats.Baseline, _ = r.rule.Latency()
+	stats.Baseline = r.rule.Baseline()
 	return stats
 }
 
@@ -92,103 +88,32 @@ func (r *Route) Acquire(ctx context.Context, call Call) (RoutePermit, error) {
 	taken, bounded := r.takeLocked(), s.bounded.Load() && !call.Stream
 	if taken && direct && (!bounded || s.total.take()) {
 		defer r.mu.Unlock()
-		return r.startLocked(now, call, bounded), nil
+		return r.startLocked(now, now, call, bounded), nil
 	}
 	if !taken {
 		r.rule.Held(now)
-		r.relimitLocked(now)
+		r.reviewLocked(now)
+		r.watchLocked()
 	}
-	mean, least := r.rule.Latency()
+	wait, least := r.rule.Forecast()
 	if taken {
 		r.held-- // the user's code runs next, and may panic
 	}
 	r.mu.Unlock()
-	t := s.newTicket(ctx, call, mean, least)
+	t := s.newTicket(ctx, call, wait, least)
 	defer s.recycle(t)
 	return r.wait(ctx, call, t, bounded)
 }
 
-// wait takes the route's slot, the server's, and last of all the processor,
-// which cannot be kept while waiting for something else.
-func (r *Route) wait(ctx context.Context, call Call, t *ticket, bounded bool) (p RoutePermit, err error) {
-	s := r.shedder
-	releaseOnError := func(held *slots) {
-		if err != nil {
-			held.release()
-		}
-	}
-	if err := r.acquire(ctx, t); err != nil {
-		if errors.Is(err, ErrShed) {
-			r.mu.Lock()
-			defer r.mu.Unlock()
-			r.rule.Refused(s.now())
-		}
-		return RoutePermit{}, err
-	}
-	defer releaseOnError(&r.slots)
-	if bounded {
-		if err := s.total.acquire(ctx, t); err != nil {
-			return RoutePermit{}, err
-		}
-		defer releaseOnError(&s.total)
-	}
-	// A call that waited for a slot has been paced by that.
-	if t.Queued() && s.gate.idle() {
-		err = ctx.Err()
-	} else {
-		t.giveUp = max(t.giveUp, s.now()+leastWait)
-		err = s.gate.pass(ctx, t)
-	}
-	if err != nil {
-		return RoutePermit{}, err
-	}
-
-	now := s.now()
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	p = r.startLocked(now, call, bounded)
-	p.waited = now - t.since
-	return p, nil
-}
-
-// Observe is [Route.Acquire] for shadow mode: it always returns a permit at once,
-// with an estimate of whether the call would have been refused. While the route
-// or the processor is saturated, that is every call beyond those being served.
-func (r *Route) Observe(call Call) (p RoutePermit, wouldShed bool) {
-	s := r.shedder
-	now, bounded := s.now(), s.bounded.Load() && !call.Stream
-	overTotal := bounded && !s.total.force()
-	crowded := call.Waited >= shadowWait && s.runQueue.crowded(now)
-
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	full := r.held >= r.limit
-	r.held++
-	if full {
-		r.rule.Held(now)
-	}
-	switch {
-	case overTotal || full && r.fixed > 0, crowded:
-		wouldShed = true
-	case !full:
-		r.credit = 0
-	case r.credit > 0:
-		r.credit--
-	default:
-		wouldShed = true
-	}
-	return r.startLocked(now, call, bounded), wouldShed
-}
-
-func (r *Route) startLocked(now time.Duration, call Call, bounded bool) RoutePermit {
-	r.rule.Start(now, call.class())
+func (r *Route) startLocked(now, since time.Duration, call Call, bounded bool) RoutePermit {
+	r.rule.Start(now, since, call.class())
 	if !call.Stream {
 		r.rule.CheckStall()
 	}
 	r.stats.InFlight++
 	r.stats.Peak = max(r.stats.Peak, r.stats.InFlight)
 	r.relimitLocked(now)
-	return RoutePermit{route: r, start: now, bounded: bounded}
+	return RoutePermit{route: r, start: since, bounded: bounded}
 }
 
 func (r *Route) end(p *RoutePermit, outcome Outcome) {
@@ -206,7 +131,7 @@ func (r *Route) end(p *RoutePermit, outcome Outcome) {
 		r.stats.Latency += (took - r.stats.Latency) / 32
 		r.credit = min(r.credit+1, r.limit)
 	}
-	if r.rule.Late(took) && r.shedder.runQueue.crowded(now) {
+	if r.rule.Late(took) && r.shedder.runQueue.behind(now) {
 		r.rule.Crowded()
 	}
 	r.rule.End(now, took, rule.Outcome(outcome))
@@ -214,7 +139,7 @@ func (r *Route) end(p *RoutePermit, outcome Outcome) {
 }
 
 func (r *Route) relimitLocked(now time.Duration) {
-	r.limit = cmp.Or(r.fixed, min(r.rule.Limit(now), routeCeiling))
+	r.limit = cmp.Or(r.fixed, min(r.rule.Limit(), routeCeiling))
 	r.patient = r.fixed == 0 && r.rule.Unsure()
 	r.fillLocked(now)
 }

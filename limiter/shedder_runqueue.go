@@ -1,6 +1,7 @@
 package limiter
 
 import (
+	"runtime"
 	"runtime/metrics"
 	"sync"
 	"sync/atomic"
@@ -12,6 +13,8 @@ const (
 	crowd = 3
 	// sampleEvery spaces the readings, each of which takes the scheduler's lock.
 	sampleEvery = time.Millisecond
+	// backlogTime is how long the scheduler must go without running out of work to count as behind.
+	backlogTime = 20 * time.Millisecond
 )
 
 // A runQueue watches Go's scheduler. The zero value is ready.
@@ -21,6 +24,9 @@ type runQueue struct {
 
 	mu      sync.Mutex
 	samples [2]metrics.Sample
+
+	// yielded is when a goroutine last yielded, negated once it has run again.
+	yielded atomic.Int64
 }
 
 // crowded reports whether many goroutines are ready to run and not running.
@@ -33,4 +39,20 @@ func (q *runQueue) crowded(now time.Duration) bool {
 		q.last.Store(q.samples[0].Value.Uint64() >= crowd*q.samples[1].Value.Uint64())
 	}
 	return q.last.Load()
+}
+
+// behind reports whether a goroutine that yielded a while ago has yet to run again.
+// The goroutines that read and write the network wait as long.
+func (q *runQueue) behind(now time.Duration) bool {
+	since := q.yielded.Load()
+	if since > 0 {
+		return now-time.Duration(since) >= backlogTime
+	}
+	if now+time.Duration(since) >= backlogTime/4 && q.yielded.CompareAndSwap(since, int64(now)) {
+		go func() {
+			runtime.Gosched()
+			q.yielded.Store(-int64(now))
+		}()
+	}
+	return false
 }

@@ -22,9 +22,9 @@ type ticket struct {
 	giveUp time.Duration // when it can wait no longer
 }
 
-// newTicket calls into the user's code, so the caller holds no lock. mean and
-// least are the route's latency.
-func (s *Shedder) newTicket(ctx context.Context, call Call, mean, least time.Duration) *ticket {
+// newTicket calls into the user's code, so the caller holds no lock. wait and
+// least are the forecast of the route's rule.
+func (s *Shedder) newTicket(ctx context.Context, call Call, wait, least time.Duration) *ticket {
 	t, ok := s.tickets.Get().(*ticket)
 	if !ok {
 		t = &ticket{Waiter: queue.Waiter{Verdict: make(chan queue.Verdict, 1)}, timer: time.NewTimer(0)}
@@ -36,7 +36,7 @@ func (s *Shedder) newTicket(ctx context.Context, call Call, mean, least time.Dur
 	if call.Request != nil {
 		t.Tenant, t.Bytes = call.Request.Tenant(), call.Request.Size()
 	}
-	patience := cmp.Or(time.Duration(s.maxWait.Load()), max(defaultShedWait, 3*mean))
+	patience := cmp.Or(time.Duration(s.maxWait.Load()), max(defaultShedWait, wait))
 	t.since = s.now()
 	if deadline, ok := ctx.Deadline(); ok {
 		// The caller's clock started earlier than ours, and the reply must travel.

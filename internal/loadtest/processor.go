@@ -2,6 +2,8 @@ package loadtest
 
 import (
 	"context"
+	"slices"
+	"sync"
 	"time"
 )
 
@@ -10,8 +12,47 @@ const overhead = 25 * time.Microsecond
 
 // A Processor stands in for the cores under Go's scheduler, since no work takes
 // any virtual time. Goroutines get a core in order of arrival, and keep it until
-// they block.
-type Processor chan struct{}
+// they block. As in Go, one that another has woken goes first.
+type Processor struct {
+	mu             sync.Mutex
+	idle, stopping int
+	waiting        []chan struct{}
+}
+
+// NewProcessor returns a processor with so many cores.
+func NewProcessor(cores int) *Processor { return &Processor{idle: cores} }
+
+func (p *Processor) take(first bool) {
+	p.mu.Lock()
+	if p.idle > 0 {
+		defer p.mu.Unlock()
+		p.idle--
+		return
+	}
+	turn, place := make(chan struct{}), len(p.waiting)
+	if first && p.stopping > 0 {
+		place = 0
+	}
+	p.waiting = slices.Insert(p.waiting, place, turn)
+	p.mu.Unlock()
+	<-turn
+}
+
+func (p *Processor) release() {
+	p.mu.Lock()
+	p.stopping++
+	p.mu.Unlock()
+	time.Sleep(time.Nanosecond) // for the goroutines just woken to line up
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.stopping--
+	if len(p.waiting) == 0 {
+		p.idle++
+		return
+	}
+	close(p.waiting[0])
+	p.waiting = p.waiting[1:]
+}
 
 // A Thread is the context of a call on a [Processor]. Code that asks for Done is
 // taken to be about to block, and code that asks for Err to be running again.
@@ -19,23 +60,23 @@ type Processor chan struct{}
 type Thread struct {
 	context.Context //nolint:containedctx // It is the context.
 
-	processor Processor
+	processor *Processor
 	running   bool
 }
 
 type threadKey struct{}
 
 // Start waits for a core. The caller must stop the thread.
-func (p Processor) Start(ctx context.Context) *Thread {
+func (p *Processor) Start(ctx context.Context) *Thread {
 	t := &Thread{Context: ctx, processor: p}
-	t.run()
+	t.run(false)
 	time.Sleep(overhead)
 	return t
 }
 
-func (t *Thread) run() {
+func (t *Thread) run(first bool) {
 	if !t.running {
-		t.processor <- struct{}{}
+		t.processor.take(first)
 		t.running = true
 	}
 }
@@ -43,7 +84,7 @@ func (t *Thread) run() {
 // Stop gives up the core.
 func (t *Thread) Stop() {
 	if t.running {
-		<-t.processor
+		t.processor.release()
 		t.running = false
 	}
 }
@@ -56,7 +97,7 @@ func (t *Thread) Done() <-chan struct{} {
 
 // Err waits for a core.
 func (t *Thread) Err() error {
-	t.run()
+	t.run(true)
 	return t.Context.Err()
 }
 
@@ -73,14 +114,14 @@ func (t *Thread) Value(key any) any {
 func Compute(before time.Duration, between Work, after time.Duration) Work {
 	return func(ctx context.Context) error {
 		t := ctx.Value(threadKey{}).(*Thread) //nolint:forcetypeassert // Anything else is a fault in the test.
-		t.run()
+		t.run(false)
 		time.Sleep(before)
 		if between == nil {
 			return nil
 		}
 		t.Stop()
 		err := between(ctx)
-		t.run()
+		t.run(false)
 		time.Sleep(after)
 		return err
 	}

@@ -7,8 +7,10 @@ import (
 )
 
 const (
-	// overloadWait is how long a call waits in an overloaded class.
-	overloadWait = 8 * time.Millisecond
+	// overloadWait is how long a call waits in an overloaded class before the next to
+	// arrive pushes it out. While none arrives it stays, since arrivals come in batches
+	// when the processor is busy, and the server must not run dry between them.
+	overloadWait = 3 * time.Millisecond
 	// reserve is how many calls stay in an overloaded class however long they
 	// have waited, so that a slow server always finds one when it is free.
 	reserve = 4
@@ -110,7 +112,11 @@ func (l *line) next(now time.Duration, turn uint64) *Waiter {
 
 // overdue returns a call that overload turns away, or nil.
 func (l *line) overdue(now time.Duration) *Waiter {
-	for l.trend.overloaded(now) && len(l.unjudged) > reserve {
+	keep := reserve
+	if now < l.sharedUntil {
+		keep *= 2 // or a tenant's backlog would keep running out by chance
+	}
+	for l.trend.overloaded(now) && len(l.unjudged) > keep {
 		w := l.unjudged.first()
 		if now-w.since <= overloadWait {
 			break

@@ -42,6 +42,8 @@ type Waiter struct {
 	Verdict chan Verdict
 	// Running, if the granter sets it, is told when the call has the processor.
 	Running chan<- struct{}
+	// Popped is when it was last popped.
+	Popped time.Duration
 
 	since  time.Duration
 	seq    uint64
@@ -105,10 +107,10 @@ func (q *Queue) Push(w *Waiter, now time.Duration, patient bool) {
 func (q *Queue) Pop(now time.Duration) *Waiter {
 	for class := Classes - 1; class >= 0; class-- {
 		if l := q.lines[class]; l != nil && l.size > 0 {
-			q.trim(l, now)
 			q.seq++
 			w := l.next(now, q.seq)
 			q.Remove(w)
+			w.Popped = now
 			return w
 		}
 	}

@@ -58,7 +58,7 @@ func TestOverloadSparesNobodyOnceTheNoisyTenantHasLeft(t *testing.T) {
 	for i := range 8 {
 		push(q, strconv.Itoa(i), 1, 0)
 	}
-	q.Pop(late)
+	push(q, "last", 1, late)
 	assert.Len(t, oldest.Verdict, 1, "refused")
 }
 
@@ -66,9 +66,20 @@ func TestOverloadRefusesANewRequestBeforeOneThatIsUnderway(t *testing.T) {
 	q := newQueue()
 	flood(q, 0)
 	underway, worst := push(q, "", request.Underway|1, 0), push(q, "", 1, 0)
-	for range 3 {
-		push(q, "", 2, 0)
+	for range 7 {
+		push(q, "", 2, late)
 	}
-	assert.Same(t, underway, q.Pop(late))
 	assert.Len(t, worst.Verdict, 1, "refused")
+	assert.Same(t, underway, q.Pop(late))
+}
+
+func TestOverloadKeepsItsCallsWhileNoneArrives(t *testing.T) {
+	q := newQueue()
+	flood(q, 0)
+	for range room / 2 {
+		push(q, "", 1, 0)
+	}
+	for range room / 2 {
+		assert.NotNil(t, q.Pop(late))
+	}
 }

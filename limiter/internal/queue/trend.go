@@ -20,6 +20,7 @@ const (
 // but only overload keeps it growing.
 type trend struct {
 	start           time.Duration // of the tick
+	length          time.Duration // of the last one
 	startSize       int
 	arrivals, lost  int  // in the tick
 	growing, excess int  // ticks in a row that grew, and the calls lost in them
@@ -34,7 +35,9 @@ type trend struct {
 
 func (t *trend) overloaded(now time.Duration) bool { return now < t.until }
 
-func (t *trend) overload(now time.Duration) { t.until = max(t.until, now+overloadHold) }
+func (t *trend) overload(now time.Duration) {
+	t.until = max(t.until, now+max(overloadHold, 3*min(t.length, time.Second)))
+}
 
 // rising reports whether a line of this size is growing by more than chance.
 func (t *trend) rising(size int) bool {
@@ -60,11 +63,17 @@ func (t *trend) refused(now, waited time.Duration, oldest bool) {
 }
 
 func (t *trend) arrived(now time.Duration, size int, oldest time.Duration) {
-	t.arrivals++
-	length := now - t.start
-	if length < tickTime || t.arrivals < tickArrivals {
-		return
+	if t.arrivals++; now-t.start >= tickTime && t.arrivals >= tickArrivals {
+		t.tick(now, size)
 	}
+	if !t.patient && t.growing >= burstTicks && size+t.excess >= standingSize && oldest >= standingAge {
+		t.growing = 0
+		t.overload(now)
+	}
+}
+
+func (t *trend) tick(now time.Duration, size int) {
+	t.length = now - t.start
 	var overloaded bool
 	switch {
 	case t.overloaded(now):
@@ -74,7 +83,6 @@ func (t *trend) arrived(now time.Duration, size int, oldest time.Duration) {
 	case size+t.lost > t.startSize:
 		t.growing++
 		t.excess += t.lost
-		overloaded = !t.patient && t.growing >= burstTicks && size+t.excess >= standingSize && oldest >= standingAge
 	default:
 		t.growing, t.excess = 0, 0
 	}
@@ -84,7 +92,7 @@ func (t *trend) arrived(now time.Duration, size int, oldest time.Duration) {
 	}
 	if t.expired = false; overloaded || t.expiring >= burstTicks {
 		t.expiring = 0
-		t.until = now + max(overloadHold, 3*min(length, time.Second))
+		t.overload(now)
 	}
 	t.start, t.startSize, t.arrivals, t.lost = now, size, 0, 0
 }

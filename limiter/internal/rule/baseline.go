@@ -2,21 +2,24 @@ package rule
 
 import "math"
 
-// memory is the most samples that a baseline counts as its weight.
-const memory = 2000
+const (
+	// memory is the most samples that a baseline counts as its weight.
+	memory = 2000
+	// maxDrift is how far routine probes may raise a baseline. Where other
+	// processes share the bottleneck, each probe sees their queue.
+	maxDrift = 1.35
+)
 
 // A baseline is what a route is like when nothing queues inside it.
 type baseline struct {
 	latency, spread float64
-	measured        float64 // the latency as last measured, without the guesses of a failed trial
 	weight          float64 // samples behind the latency; zero while unknown
+	ceiling         float64 // on what routine probes may raise it to; infinite for a guess
 	rate            float64 // calls started a second
 	slowest         float64 // a slowly fading maximum of the latency
 	// settled is false while all that is known is the first few calls to end,
 	// which are the quickest.
 	settled bool
-	// proven is false for a latency that may have a queue in it.
-	proven bool
 
 	block, previous window
 }
@@ -26,12 +29,12 @@ type baseline struct {
 func (b *baseline) observe(w *window) {
 	if b.weight == 0 {
 		b.replace(w)
+		b.ceiling = math.Inf(1)
 	}
 	b.block.add(w)
-	if k := &b.block; !b.settled && k.count >= 12 && k.length >= max(0.1, 4*k.latency()) && k.timeouts == 0 && k.area < 1.15*k.sum {
-		// The calls that ended account for the time spent in flight, so none lag behind.
+	if k := &b.block; !b.settled && k.count >= 12 && k.length >= max(0.1, 4*k.latency()) && k.timeouts == 0 && k.balanced() {
 		b.replace(k)
-		b.settled, b.proven = true, k.noise() < 0.05
+		b.settled = true
 		b.rate = k.started / k.length
 	}
 	if b.block.count < 24 || b.block.length < max(0.25, 4*b.block.latency()) {
@@ -42,11 +45,13 @@ func (b *baseline) observe(w *window) {
 	both.add(&b.block)
 	b.previous, b.block = b.block, window{}
 	b.slowest = max(0.999*b.slowest, both.slowestServed)
+	b.rate = max(b.rate, b.previous.served())
 	if steady && 10*both.timeouts < both.count {
 		if b.previous.latency() < 0.7*both.latency() {
 			both = b.previous // the older block was a disturbance
 		}
 		b.learn(&both)
+		b.ceiling = maxDrift * b.latency * (1 + 2*b.noise())
 		b.rate = both.started / both.length
 	}
 }
@@ -61,13 +66,26 @@ func (b *baseline) learn(w *window) {
 	} else {
 		b.replace(w)
 	}
-	b.measured, b.settled, b.proven = b.latency, true, true
+	b.settled = true
 }
+
+// guess takes a latency that w may be too short to vouch for.
+func (b *baseline) guess(latency float64, w *window) {
+	b.latency, b.weight, b.settled, b.ceiling = latency, max(w.count, 4), true, math.Inf(1)
+	if w.count >= 8 {
+		b.spread = w.spread()
+	}
+}
+
+func (b *baseline) guessed() bool { return math.IsInf(b.ceiling, 1) }
 
 func (b *baseline) replace(w *window) {
 	b.latency, b.spread, b.weight = w.latency(), w.spread(), w.count
-	b.measured, b.slowest = b.latency, max(b.slowest, w.slowestServed)
+	b.slowest = max(b.slowest, w.slowestServed)
 }
+
+// noise is the standard error of the latency, as a share of it.
+func (b *baseline) noise() float64 { return b.spread / math.Sqrt(b.weight) }
 
 // comparable reports whether w is long enough to compare with the baseline.
 func (b *baseline) comparable(w *window) bool {
@@ -90,4 +108,4 @@ func (b *baseline) surged(calls, length float64) bool {
 }
 
 // inFlight is the usual number of calls in flight.
-func (b *baseline) inFlight() float64 { return b.rate * b.measured }
+func (b *baseline) inFlight() float64 { return b.rate * b.latency }

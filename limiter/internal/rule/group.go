@@ -1,7 +1,8 @@
 package rule
 
 import (
-	"slices"
+	"cmp"
+	"math"
 	"sync"
 )
 
@@ -10,101 +11,109 @@ import (
 // the queue of the others, and take it for its baseline. The zero Group is ready,
 // and is safe for concurrent use.
 type Group struct {
-	mu                          sync.Mutex
-	probeUntil, restUntil       float64
-	drainUntil                  float64
-	limitedUntil, troubledUntil [8]float64 // by class
-	worst                       [8]standing
-
-	troubled    *Rule
-	sharedUntil float64
-	// unchecked is when a route was last slow without a settled limit.
-	unchecked float64
+	mu sync.Mutex
+	news
+	share byClass // of their calls that the limited routes serve, on average
 }
 
-// lately is how long, in seconds, the group remembers a route's trouble.
-const lately = 1
+// news is the state of the routes in trouble: those that are limited, slower than
+// their baseline, or yet to settle on one.
+type news struct {
+	load, limited byClass // their calls in flight, and how many of those are under a limit
+	work          float64 // the calls that they have ended, each weighed by its baseline
+	leaders       float64 // how many of them ask for a probe
 
-func (g *Group) passed(until *float64, now float64) bool {
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	return now >= *until
+	probeUntil, restUntil float64
 }
 
-func (g *Group) probing(now float64) bool { return !g.passed(&g.probeUntil, now) }
-func (g *Group) rested(now float64) bool  { return g.passed(&g.restUntil, now) }
+type byClass [8]float64
 
-func (g *Group) draining(now float64) bool { return !g.passed(&g.drainUntil, now) }
+func (c *byClass) all() float64            { return sum(c[:]) }
+func (c *byClass) below(class int) float64 { return sum(c[:class]) }
+func (c *byClass) above(class int) float64 { return sum(c[class+1:]) }
 
-// alone reports whether at most one route has been in trouble lately.
-func (g *Group) alone(now float64) bool { return g.passed(&g.sharedUntil, now) }
-
-// probe holds the cut until the given time. The route that probes keeps putting
-// that off, so the cut ends by itself if its calls stop.
-func (g *Group) probe(until float64) { g.extend(&g.probeUntil, until) }
-
-// drain notes that a route's queue inside the bottleneck lasts until then.
-func (g *Group) drain(until float64) { g.extend(&g.drainUntil, until) }
-
-func (g *Group) extend(field *float64, until float64) {
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	*field = max(*field, until)
-}
-
-func (g *Group) rest(now, length float64) {
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	g.probeUntil, g.restUntil = now, now+length
-}
-
-// trouble notes that r is slow or limited.
-func (g *Group) trouble(r *Rule, now float64) {
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	if g.troubled != r && slices.Max(g.troubledUntil[:]) > now {
-		g.sharedUntil = now + lately
+func sum(values []float64) (total float64) {
+	for _, v := range values {
+		total += v
 	}
-	if r.state != limited && !r.favoured {
-		g.unchecked = now
+	return total
+}
+
+// A report is a route's part of the news.
+type report struct {
+	troubled               bool
+	class                  int
+	load, limited, leading float64
+}
+
+func (n *news) add(p report, sign float64) {
+	n.load[p.class] += sign * p.load
+	n.limited[p.class] += sign * p.limited
+	n.leaders += sign * p.leading
+}
+
+// A membership is a route's dealings with its group.
+type membership struct {
+	group      *Group
+	reported   report
+	unreported float64 // calls ended
+	weight     float64 // of each: the baseline as the trouble began
+	others     news    // as of the last exchange
+}
+
+// exchange brings the group and the route up to date with each other. A healthy
+// route stays out of it, and so takes no lock that others do.
+func (r *Rule) exchange() {
+	troubled := r.state != free || r.episode.all.count > 0 || !r.base.settled && r.base.weight > 0 && r.inFlight > 0
+	was, ended := r.reported, r.unreported
+	if r.unreported = 0; !troubled && !was.troubled {
+		r.weight = r.base.latency
+		return
 	}
-	g.troubled, g.troubledUntil[r.lowestClass()] = r, now+lately
-}
-
-func (g *Group) troubledAbove(class int, now float64) bool {
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	return slices.ContainsFunc(g.troubledUntil[class+1:], func(until float64) bool { return now < until })
-}
-
-func (g *Group) limitedBelow(class int, now float64) bool {
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	return slices.ContainsFunc(g.limitedUntil[:class], func(until float64) bool { return now < until })
-}
-
-// limits notes that r holds calls back, and reports whether a lower class is held
-// back too.
-func (g *Group) limits(r *Rule, now float64) (lower bool) {
-	g.trouble(r, now)
-	g.extend(&g.limitedUntil[r.lowestClass()], now+lately)
-	return g.limitedBelow(r.lowestClass(), now)
-}
-
-// A standing is the share of its calls that a route serves.
-type standing struct {
-	rule         *Rule
-	share, until float64
-}
-
-// betterOff notes that r serves the given share of its calls, and reports whether
-// another route of its class serves clearly less.
-func (g *Group) betterOff(r *Rule, share, now float64) bool {
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	worst := &g.worst[r.lowestClass()]
-	if worst.rule == r || share < worst.share || now >= worst.until {
-		*worst = standing{r, share, now + lately}
+	r.reported, r.weight = report{}, cmp.Or(r.weight, r.base.latency)
+	if troubled {
+		r.reported = report{troubled: true, class: r.lowestClass(), load: r.inFlight}
 	}
-	return share > 1.15*worst.share
+	if r.state != free {
+		r.reported.limited = r.inFlight
+	}
+
+	g := r.group
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if r.leading { // the leaders keep putting off the end, so that a probe ends by itself if their calls stop
+		r.reported.leading, g.probeUntil = 1, max(g.probeUntil, r.now+2*r.turnover()+0.01)
+	}
+	g.add(was, -1)
+	g.add(r.reported, 1)
+	g.work += ended * r.weight
+	g.restUntil = max(g.restUntil, r.others.restUntil)
+	if was.troubled {
+		r.window.groupWork += g.work - r.others.work
+	}
+	if r.others = g.news; !troubled {
+		r.others = news{}
+	}
+}
+
+func (r *Rule) groupProbing() bool { return r.others.leaders > 0 && r.now < r.others.probeUntil }
+
+// shared reports whether another route is in trouble too.
+func (r *Rule) shared() bool { return r.others.load.all() > r.reported.load }
+
+// outranks reports whether a lower class is limited on another route.
+func (r *Rule) outranks() bool { return r.others.limited.below(r.lowestClass()) > 0 }
+
+// weighShare returns a factor on the route's slack. The less of its calls it serves
+// beside the others of its class, the longer the queue that it may join, which at
+// a shared bottleneck evens out the shares.
+func (r *Rule) weighShare() float64 {
+	g, share := r.group, r.servedShare()
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	mean := &g.share[r.lowestClass()]
+	if *mean += 0.1 * (share - *mean); !r.shared() {
+		return 1
+	}
+	return min(max(math.Pow(*mean/share, 4), 0.25), 3)
 }

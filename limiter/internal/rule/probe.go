@@ -3,69 +3,147 @@ package rule
 import "math"
 
 const (
-	// A probe aims at this share of what the route needs to be saturated.
-	probeShare = 0.7
-	// probeEvery is the least time, in seconds, between probes made by the clock.
+	// A probe aims at this share of what the route needs to be saturated, but
+	// keeps at least leastShare of the calls in flight.
+	probeShare, leastShare = 0.7, 1.0 / 3
+	// probeEvery is the least time between routine probes.
 	probeEvery = 3
-	// maxDrift is how far such probes may raise the baseline. Where other
-	// processes share the bottleneck, each probe sees their queue.
-	maxDrift = 1.35
+)
+
+type phase uint8
+
+const (
+	steady    phase = iota
+	measuring       // the limit is cut
+	measured        // and stays so until the other routes have measured too
 )
 
 // A probe finds out whether a route's latency depends on its calls in flight.
 type probe struct {
-	probing, doubt              bool
-	probeStart                  float64
-	probeInFlight, probeLatency float64 // before the cut
-	nextProbe                   float64
-	ceiling                     float64 // on the baseline
+	phase   phase
+	leading bool // this route asked for it
+	doubt   bool // and did so because its latency was too high
+	deeper  bool // the last one left a queue, and no better baseline is known
+
+	probeStart       float64
+	entry, entryLoad float64 // the calls in flight before the cut: the route's, and the group's
+	crowd            window  // the calls from before the cut until it had drained
+	nextProbe        float64
 }
 
-func (r *Rule) inForce(now float64) float64 {
-	if r.probing || r.state == limited && !r.favoured && r.group.probing(now) {
-		return max(math.Floor(probeShare*r.limit/r.headroom()), 1)
+// suspect sets a limit that a probe has yet to confirm.
+func (r *Rule) suspect(capacity float64, evidence window) {
+	r.impose(capacity)
+	r.lead(r.inFlight, true, &evidence)
+}
+
+func (r *Rule) lead(inFlight float64, doubt bool, before *window) {
+	r.startProbe(inFlight, before)
+	r.leading, r.doubt = true, doubt
+	r.exchange()
+}
+
+func (r *Rule) startProbe(inFlight float64, before *window) {
+	r.probe = probe{
+		phase: measuring, deeper: r.deeper, nextProbe: r.nextProbe,
+		probeStart: r.now, entry: inFlight, entryLoad: r.others.load.all(), crowd: *before,
 	}
-	return r.limit
-}
-
-func (r *Rule) startProbe(inFlight, latency float64) {
-	r.probing, r.probeStart = true, r.now
-	r.probeInFlight, r.probeLatency = inFlight, latency
-	r.cut(min(r.limit, inFlight+0.5))
-	r.keepProbing()
-}
-
-func (r *Rule) keepProbing() {
-	if r.probing {
-		r.group.probe(r.now + 2*r.probeLatency + 0.01)
+	limit := leastShare * inFlight
+	if !r.deeper {
+		limit = max(limit, probeShare*min(r.capacity*r.base.latency, inFlight))
 	}
+	r.boost = 0
+	r.change(limit)
 }
 
-func (r *Rule) endProbe(w *window) {
-	before, cut := r.probeInFlight/r.probeLatency, w.inFlight()/r.probeInFlight
-	// Without a queue, throughput falls in step with the calls in flight.
-	saturated := cut < 0.85 && w.throughput()/before > min((2+cut)/3+w.noise()/2, 0.95)
+// turnover is how long the calls in flight before the cut take to end, if they queue.
+func (r *Rule) turnover() float64 { return r.entry / r.capacity }
+
+// reviewProbe keeps the route in step with the probes of its group, and reports
+// whether it changed the limit.
+func (r *Rule) reviewProbe() bool {
+	switch probing := r.groupProbing(); {
+	case r.leading && !r.confirmed && r.sluggish():
+		r.endProbe(finding{unmoved, max(r.crowd.occupancy(), r.crowd.sum/max(r.crowd.count, 1)), 0})
+	case r.leading:
+		r.entryLoad = max(r.entryLoad, r.others.load.all())
+		return false
+	case r.phase != steady && !probing:
+		r.phase = steady
+		r.change(r.target())
+	case r.phase == steady && probing && !r.outranks() && !r.failed:
+		r.startProbe(r.limit, &r.last)
+	default:
+		return false
+	}
+	return true
+}
+
+// awaitsOthers reports whether a probe would still see the queue of other routes:
+// the group's load has not fallen half as much as this one's.
+func (r *Rule) awaitsOthers() bool {
+	return r.phase == measuring && r.now-r.probeStart < max(3*r.turnover(), 0.25) &&
+		r.shared() && r.others.load.all() > r.entryLoad*(1+r.limit/r.entry)/2
+}
+
+func (r *Rule) endProbe(f finding) {
+	b, w := &r.base, r.nextWindow()
+	higher, old := f.above(b.latency), b.latency
+	if !b.settled {
+		b.rate, old = max(b.rate, r.capacity), f.latency
+	}
+	slower := f.effect == unmoved && r.doubt && (higher || !r.confirmed)
+	again := r.revise(f, w, slower)
+
 	length := r.now - r.probeStart
-	r.probing, r.nextProbe = false, r.now+max(probeEvery, 40*length)
-	r.capacity = max(w.throughput(), before)
-	if saturated { // it cost nothing, so another may follow at once
-		length = 0
+	if r.nextProbe = r.now; !again {
+		r.nextProbe += max(probeEvery, 40*length)
 	}
-	r.group.rest(r.now, 4*length)
-
-	switch b := &r.base; {
-	case !r.group.passed(&r.group.unchecked, r.probeStart): // it saw the queue of a route that did not cut
-	case r.doubt && !saturated && w.latency() > max(0.8*r.probeLatency, b.latency) && !r.givingWay():
-		r.rebase(w)
+	if r.leading && (!again || slower) {
+		r.others.restUntil = r.now + 4*length
+	}
+	if slower && (!r.confirmed || r.usualLoad()) {
+		r.cleared = r.entry
+		r.pause(math.Ceil(growth * r.entry))
+		r.overruled = old
 		return
-	case saturated && w.latency() < 1.1*b.latency || w.latency() < b.latency*(0.85-2*w.noise()):
-		// The baseline had a queue in it, and this latency may have too.
-		b.latency, b.proven = min(b.latency, w.latency()), false
-		b.measured = min(b.measured, b.latency)
-		r.nextProbe = r.now
-	case !saturated && w.latency() < r.ceiling:
-		b.learn(w)
 	}
-	r.ceiling = min(r.ceiling, maxDrift*r.base.latency)
-	r.cut(r.target())
+
+	// If the latency is still too high, the route has lost some of its share.
+	if rate := r.limit / f.latency; rate > r.capacity || f.latency > b.latency*r.headroom()*(1+2*f.noise) {
+		r.capacity = rate
+	}
+	if slower {
+		r.boost = 4 * leastBoost
+	}
+	r.best, r.lastRate, r.confirmed = r.capacity, 0, r.confirmed || !higher || f.below(r.crowd.occupancy())
+	if r.deeper = f.effect == saturated && b.guessed() && f.latency < 0.85*r.crowd.occupancy(); r.deeper {
+		r.lead(r.limit, false, w)
+		return
+	}
+	r.phase, r.leading, r.doubt = measured, false, false
+	r.exchange()
+	r.reviewProbe()
+}
+
+// revise takes a finding into the baseline, and reports whether that needs another probe soon.
+func (r *Rule) revise(f finding, w *window, slower bool) (again bool) {
+	b := &r.base
+	higher, lower := f.above(b.latency), f.latency < b.latency*(0.85-2*f.noise)
+	switch {
+	case f.effect == saturated:
+		if f.latency < b.latency || !b.settled {
+			b.guess(f.latency, w)
+		}
+		return true
+	case lower, !b.settled, higher && (slower || b.guessed() || r.doubt && !r.shared()):
+		b.guess(f.latency, w)
+		return slower || r.shared() && (higher || lower)
+	case f.latency < b.ceiling && !slower:
+		b.learn(w)
+		b.ceiling = min(b.ceiling, maxDrift*b.latency)
+		return false
+	default:
+		return f.latency > b.latency*r.headroom()*(1.2+2*f.noise)
+	}
 }

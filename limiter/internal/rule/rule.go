@@ -1,26 +1,28 @@
 // Package rule computes how many calls a route should run at once. It turns the
 // starts and ends of calls into a number, and knows nothing of queues.
 //
-// A route has no limit until it seems saturated (detect.go): latency grows with
-// the calls in flight while throughput does not. The limit is then, by Little's law,
+// A route has no limit until it seems saturated: a surge brings more calls than it
+// gets through (pause.go), its latency grows with the calls in flight while its
+// throughput does not (episode.go), or its calls stop being served (stuck.go). The
+// limit is then, by Little's law,
 //
 //	capacity × baseline latency × headroom
 //
-// It goes on trial first (trial.go), and stays only if the route keeps its
-// throughput under it. From then on it follows the capacity (control.go).
+// and follows the capacity from there on (control.go).
 //
-// Latency alone cannot tell a queue from a dependency that has become slower, so
-// the baseline never follows it while a limit is in force. It moves only by a
-// probe (probe.go), which cuts the limit for a moment: if latency falls there was
-// a queue, and if throughput falls there was none. This is the idea of TCP BBR's
+// Latency alone cannot tell a queue from a dependency that has become slower. So a
+// new limit begins with a probe (probe.go), which cuts it for a moment: if latency
+// falls there was a queue, and if throughput falls there was none (finding.go).
+// Under a limit, only probes move the baseline. This is the idea of TCP BBR's
 // PROBE_RTT, with a milder cut, and made on doubt as well as by the clock.
 //
-// Times are offsets from any fixed instant.
+// Times are offsets from any fixed instant. Inside the package they are in seconds.
 package rule
 
 import (
 	"cmp"
 	"math"
+	"math/bits"
 	"time"
 )
 
@@ -38,91 +40,78 @@ const (
 	TimedOut
 )
 
-// longPoll is the time, in seconds, beyond which running out of it is more likely
-// the plan than an accident.
+// longPoll is the time beyond which running out of it is more likely the plan
+// than an accident.
 const longPoll = 5
 
 type state uint8
 
 const (
 	free    state = iota // no limit
-	trial                // a limit on suspicion, which refuses no call that can wait
-	limited              // a limit on evidence
+	paused               // a limit for one latency, to see how a surge is taken
+	limited              // a limit that follows the capacity
+	stuck                // a limit until a call is served again
 )
 
 // A Rule is not safe for concurrent use.
 type Rule struct {
-	group     *Group
-	now       float64
-	started   float64
-	inFlight  float64
-	classes   uint8   // those of the last window in which a call started
-	progress  float64 // when a call last ended, or the route was last idle
-	window    window
-	base      baseline
-	pace      pace
-	shortcuts int     // calls in a row that ended far sooner than the baseline
-	cleared   float64 // the calls in flight at the last trial, if it failed
+	now          float64
+	started      float64
+	inFlight     float64
+	classes      uint8   // those of the last window in which a call started
+	progress     float64 // when a call last ended, or the route was last idle
+	shortcuts    int     // calls in a row that ended far sooner than the baseline
+	window, last window
+	base         baseline
+	pace         pace
 
-	state    state
-	detector // while free
-	control  // while not
+	state state
+	limit float64
+	membership
+	surge
+	episode episode // while free
+	demand          // while not
+	control         // while limited
 }
 
 // New returns the rule of a route that may share a bottleneck with the others
 // of group.
-func New(group *Group) Rule { return Rule{group: group} }
+func New(group *Group) Rule { return Rule{membership: membership{group: group}} }
 
 // Limit returns how many calls may run at once, or [math.MaxInt] for any number.
-func (r *Rule) Limit(now time.Duration) int {
-	if r.state == free {
+func (r *Rule) Limit() int {
+	switch {
+	case r.state == free:
 		return math.MaxInt
+	case r.unused > 0:
+		return int(math.Ceil(r.limit))
+	default:
+		return int(r.limit)
 	}
-	return int(math.Ceil(r.inForce(now.Seconds())))
 }
 
 // Unsure reports whether a growing queue may be the limit's own doing, or chance:
 // the limit is an experiment, or the load is no more than the route has coped with.
 func (r *Rule) Unsure() bool {
-	return r.state == trial || r.state == limited && (r.probing || r.usualLoad())
+	return r.state != free && (!r.confirmed || r.doubt || r.boost > 4*leastBoost || r.usualLoad())
 }
 
-// Latency returns the mean latency when nothing queues, and one that few calls
-// beat. Both are zero until known.
-func (r *Rule) Latency() (mean, least time.Duration) {
-	seconds := r.base.latency * float64(time.Second)
-	least = time.Duration(seconds * max(1-r.base.spread, 0.1))
-	if r.state == limited && !r.favoured {
-		least = time.Duration(float64(least) * r.headroom())
+// Baseline returns the mean latency when nothing queues, or zero until it is known.
+func (r *Rule) Baseline() time.Duration { return duration(r.base.latency) }
+
+// Forecast returns how long a call may have to wait with no overload to blame,
+// and a latency that few calls beat.
+func (r *Rule) Forecast() (wait, least time.Duration) {
+	b := &r.base
+	wait, least = 3*r.Baseline(), duration(b.latency*max(1-b.spread, 0.1))
+	if r.state != free && !r.confirmed { // the calls may be far slower than the baseline
+		wait = duration(max(longPoll, 30*b.latency))
 	}
-	if r.state == trial { // the route may really be as slow as it looked
-		seconds = max(seconds, r.entry/r.capacity*float64(time.Second))
-	}
-	return time.Duration(seconds), least
+	return wait, least
 }
 
-// Held notes that the limit made a call wait.
-func (r *Rule) Held(now time.Duration) {
-	r.window.held = true
-	r.advance(now)
-	r.lastHeld = r.now
-	if r.held++; r.now-r.since > 1 {
-		r.since, r.held = (r.since+r.now)/2, r.held/2
-	}
-	switch {
-	case r.state == trial:
-		r.review()
-	case r.state == limited && !r.stall && !r.failed && r.now-r.progress > max(1, 2*r.base.due()):
-		// A queue would keep moving. The route is full of calls of a slower kind than the baseline knows.
-		r.lift()
-	}
-}
-
-// Refused notes that a call which the limit held back was refused.
-func (r *Rule) Refused(now time.Duration) { r.refusingUntil = now.Seconds() + lately }
-
-// Start notes the start of a call.
-func (r *Rule) Start(now time.Duration, class int) {
+// Start notes that a call has been in flight since the given time.
+func (r *Rule) Start(now, since time.Duration, class int) {
 	r.advance(now)
 	if r.started == 0 {
 		r.window = window{}
@@ -133,53 +122,111 @@ func (r *Rule) Start(now time.Duration, class int) {
 	r.started++
 	r.inFlight++
 	r.window.started++
+	r.window.area += seconds(now - since)
 	r.window.classes |= 1 << class
 	r.classes |= 1 << class
 	if r.state == free {
 		r.watchStarts()
 	}
+	r.exchange()
 }
 
 // End notes the end of a call.
 func (r *Rule) End(now, latency time.Duration, outcome Outcome) {
 	r.advance(now)
 	r.inFlight--
-	took := max(latency.Seconds(), 1e-6)
-	switch {
-	case outcome == Ignored:
-	case outcome == Failed && took < r.base.measured/2, outcome == Served && took < r.base.measured/10 && r.shortcuts < 200:
+	r.record(max(seconds(latency), 1e-6), outcome)
+	r.exchange()
+
+	switch r.state {
+	case free:
+		if r.base.comparable(&r.window) {
+			r.watchEnds(r.nextWindow())
+		}
+	case paused:
+		r.reviewPause()
+	case limited:
+		r.steer()
+	case stuck:
+		r.reviewStuck()
+	}
+}
+
+// Review looks for the signs that no event brings, such as calls that do not end.
+// It is due a few times in each latency while calls wait.
+func (r *Rule) Review(now time.Duration, waiting int) {
+	r.advance(now)
+	r.waiting = float64(waiting)
+	r.exchange()
+
+	switch r.state {
+	case free:
+	case paused:
+		r.reviewPause()
+	case limited:
+		r.reviewLimit()
+	case stuck:
+		r.reviewStuck()
+	}
+}
+
+func (r *Rule) record(took float64, outcome Outcome) {
+	switch b := &r.base; {
+	case outcome == Failed && took < b.latency/2, outcome == Served && took < b.latency/10 && r.shortcuts < 200:
 		// It never came near the bottleneck, as with a bad request or a cache hit. If
 		// nearly all calls are so quick, though, the route has become faster.
 		r.shortcuts++
 		r.started--
 		r.window.started--
-	case outcome == TimedOut && (r.base.weight == 0 || took < 2*r.base.measured): // a hopeless deadline
-	case outcome == TimedOut && took > longPoll:
+	case outcome == Ignored,
+		outcome == TimedOut && (b.weight == 0 || took < 2*b.latency), // a hopeless deadline
+		outcome == TimedOut && took > longPoll:
+		r.window.dropped += took / max(b.latency, took)
 	default:
-		if r.progress = r.now; took >= r.base.measured/10 {
+		if r.progress = r.now; took >= b.latency/10 {
 			r.shortcuts = 0
 		}
-		r.window.sample(took, outcome == TimedOut)
-		if r.state == trial {
-			r.stretch.sample(took, outcome == TimedOut)
+		if r.state == limited && outcome != TimedOut {
+			took = min(took, r.now-r.drainedAt+b.latency) // the rest was in a queue that has gone
 		}
-	}
-
-	if r.state != free {
-		r.steer()
-	} else if w := &r.window; r.base.comparable(w) {
-		r.classes = cmp.Or(w.classes, r.classes)
-		r.watchEnds(w)
-		r.window = window{}
+		r.unreported++
+		r.window.sample(took, outcome == TimedOut)
 	}
 }
 
 func (r *Rule) advance(now time.Duration) {
-	if step := float64(now)/float64(time.Second) - r.now; step > 0 {
-		r.now += step
-		r.window.pass(step, r.inFlight)
-		if r.state == trial {
-			r.stretch.pass(step, r.inFlight)
-		}
+	step := seconds(now) - r.now
+	if step <= 0 {
+		return
+	}
+	r.now += step
+	r.window.pass(step, r.inFlight)
+	if r.state == limited {
+		r.unused = min(max(r.unused+step*(r.limit-r.inFlight), -r.base.latency), r.base.latency)
 	}
 }
+
+// nextWindow starts a window, and returns the one that it ends.
+func (r *Rule) nextWindow() *window {
+	r.last, r.window = r.window, window{}
+	r.classes = cmp.Or(r.last.classes, r.classes)
+	return &r.last
+}
+
+func (r *Rule) enter(s state, limit float64) {
+	if r.state == free {
+		r.demand = demand{since: r.now, lastHeld: r.now}
+	}
+	r.state, r.limit, r.overruled = s, limit, 0
+	r.window, r.episode, r.control = window{}, episode{}, control{}
+	r.base.block, r.base.previous = window{}, window{}
+	r.exchange()
+}
+
+func (r *Rule) lift() { r.enter(free, 0) }
+
+func (r *Rule) lowestClass() int { return bits.TrailingZeros8(r.classes) }
+
+func seconds(d time.Duration) float64 { return float64(d) / float64(time.Second) }
+
+func duration(seconds float64) time.Duration { return time.Duration(seconds * float64(time.Second)) }

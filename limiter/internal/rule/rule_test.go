@@ -13,7 +13,7 @@ func TestRouteKeepsItsClassWhileNoCallStarts(t *testing.T) {
 	const class, wave = 2, 100
 	r := New(new(Group))
 	for range wave {
-		r.Start(0, class)
+		r.Start(0, 0, class)
 	}
 	for i := range wave {
 		took := time.Duration(10+i) * time.Millisecond

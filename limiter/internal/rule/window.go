@@ -7,6 +7,7 @@ type window struct {
 	length  float64
 	area    float64 // the integral of the calls in flight
 	started float64
+	dropped float64 // calls that ended with no latency worth knowing, the quick ones in part
 
 	// The calls that ended with a latency worth knowing, timeouts included.
 	count, sum, squares float64
@@ -14,7 +15,8 @@ type window struct {
 	slowestServed       float64
 	timeouts, timeLost  float64
 
-	crowded float64 // late calls that ended while others waited for the processor
+	groupWork float64 // what all the routes in trouble got done
+	crowded   float64 // calls that ended while the processor was behind
 
 	held    bool  // the limit made a call wait
 	classes uint8 // a bit for each class that started a call
@@ -45,6 +47,8 @@ func (w *window) add(o *window) {
 	w.length += o.length
 	w.area += o.area
 	w.started += o.started
+	w.dropped += o.dropped
+	w.groupWork += o.groupWork
 	w.count += o.count
 	w.sum += o.sum
 	w.squares += o.squares
@@ -53,6 +57,7 @@ func (w *window) add(o *window) {
 	w.crowded += o.crowded
 }
 
+func (w *window) ended() float64    { return w.count + w.dropped }
 func (w *window) latency() float64  { return w.sum / w.count }
 func (w *window) inFlight() float64 { return w.area / w.length }
 
@@ -63,6 +68,20 @@ func (w *window) spread() float64 {
 
 // noise is the standard error of the mean latency, as a share of it.
 func (w *window) noise() float64 { return w.spread() / math.Sqrt(w.count) }
+
+// occupancy is the latency that the time spent in flight gives. Unlike the mean, it counts calls yet to end.
+func (w *window) occupancy() float64 { return w.area / max(w.ended(), 1) }
+
+// balanced reports whether the calls that ended account for the time spent in flight, so that none lag behind.
+func (w *window) balanced() bool { return w.area < 1.15*w.sum }
+
+// fairLatency is the mean latency, unless the calls that ended were only the quicker ones.
+func (w *window) fairLatency() float64 {
+	if w.balanced() || w.spread() < 0.2 && w.count > w.inFlight() {
+		return w.latency()
+	}
+	return w.occupancy()
+}
 
 // served is the rate of the calls that ended in time.
 func (w *window) served() float64 { return (w.count - w.timeouts) / w.length }

@@ -1,0 +1,90 @@
+package rule
+
+import "math"
+
+const (
+	// A surge is paused at growth times the usual calls in flight, and a few more for chance.
+	growth, chance = 3, 12
+	// copedFor is how long it takes to forget most of a surge that did no harm.
+	copedFor = 600
+)
+
+// A surge is paused for one latency, which is how long it takes to see whether
+// the route has room for it. Calls let in meanwhile might only join a queue from
+// which none can be called back.
+type surge struct {
+	// When the calls in flight were last as usual, and how many had started by then.
+	calmAt, calmStarted float64
+	// The calls in flight that the route has lately shown room for.
+	coped, copedAt float64
+	// cleared is the calls in flight when the route was found to be only slower,
+	// until its baseline has caught up.
+	cleared float64
+
+	step      float64 // the factor by which the limit grows if there is room
+	overruled float64 // the old baseline, if the pause follows a probe that found no queue
+}
+
+// Pausing reports whether the limit is only a precaution, which must cost no call.
+func (r *Rule) Pausing() bool {
+	return r.state == paused && r.overruled == 0 && r.window.length < 2*r.base.latency+0.005
+}
+
+// watchStarts pauses a surge on a route whose latency is known.
+func (r *Rule) watchStarts() {
+	b, usual := &r.base, r.base.inFlight()
+	if r.inFlight <= usual+1 {
+		r.calmAt, r.calmStarted = r.now, r.started
+		return
+	}
+	margin := float64(chance)
+	if r.groupProbing() { // another route has met a queue, so less is needed to rule out chance
+		margin /= 4
+	}
+	if r.inFlight >= growth*usual+margin && b.settled && r.cleared == 0 &&
+		r.inFlight >= r.coped*math.Exp((r.copedAt-r.now)/copedFor) && b.surged(r.started-r.calmStarted, r.now-r.calmAt) {
+		r.pause(r.inFlight)
+	}
+}
+
+func (r *Rule) pause(limit float64) {
+	r.enter(paused, limit)
+	r.step = growth
+}
+
+// reviewPause compares the calls that have ended in the pause with those that
+// would have, had none queued.
+func (r *Rule) reviewPause() {
+	w, b := &r.window, &r.base
+	if w.length < max(b.latency, 0.002) {
+		return
+	}
+	ended, usual, expected := w.ended(), w.length*b.rate, w.area/b.latency/(1+b.noise())
+	if r.outranks() {
+		expected /= favouredHeadroom
+	}
+	room, overdue, wanted := ended >= 0.75*expected, w.length > max(8*b.latency, 0.04), r.inFlight+r.waiting
+
+	switch {
+	case r.crowdedOut(w):
+		r.confine(w.served())
+	case room && wanted > 1.25*r.limit:
+		r.limit, r.step, r.window = min(wanted, r.step*r.limit), 2*r.step, window{}
+	case room:
+		r.coped, r.copedAt = 1.5*max(r.limit, wanted), r.now
+		r.lift()
+	case w.length < 1.1*b.latency:
+	case w.inFlight() < r.limit/2, // the surge is over
+		w.length > max(2*b.latency, 0.02) && ended+1.5 < usual/2, // saturation does not lower the throughput
+		overdue && (w.count < 4 || r.inFlight < r.limit-1):
+		r.cleared = r.inFlight + 1
+		r.lift()
+	case w.count >= 8 && (ended > 1.3*usual || ended > r.limit) && expected-ended > 3*math.Sqrt(expected),
+		w.count >= 2 && ended > 0.75*usual && r.groupProbing(),
+		overdue:
+		if r.overruled > 0 { // the route was not only slower after all
+			b.latency = min(b.latency, r.overruled)
+		}
+		r.suspect(ended/w.length, *w)
+	}
+}

@@ -1,0 +1,37 @@
+package limiter
+
+import "time"
+
+// shadowWait is the wait for the processor from which [Route.Observe] takes it
+// to be overloaded.
+const shadowWait = 50 * time.Millisecond
+
+// Observe is [Route.Acquire] for shadow mode: it always returns a permit at once,
+// with an estimate of whether the call would have been refused. While the route
+// or the processor is saturated, that is every call beyond those being served.
+func (r *Route) Observe(call Call) (p RoutePermit, wouldShed bool) {
+	s := r.shedder
+	now, bounded := s.now(), s.bounded.Load() && !call.Stream
+	overTotal := bounded && !s.total.force()
+	crowded := call.Waited >= shadowWait && s.runQueue.crowded(now)
+
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	full := r.held >= r.limit
+	r.held++
+	if full {
+		r.rule.Held(now)
+		r.rule.Review(now, 0)
+	}
+	switch {
+	case overTotal || full && r.fixed > 0, crowded:
+		wouldShed = true
+	case !full:
+		r.credit = 0
+	case r.credit > 0:
+		r.credit--
+	default:
+		wouldShed = true
+	}
+	return r.startLocked(now, now, call, bounded), wouldShed
+}
