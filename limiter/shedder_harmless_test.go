@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"math/rand/v2"
+	"slices"
 	"testing"
 	"time"
 
@@ -27,9 +28,11 @@ func TestShedderLeavesABusyServerAlone(t *testing.T) {
 func TestShedderAbsorbsABurst(t *testing.T) {
 	for _, w := range workloads {
 		t.Run(w.name, func(t *testing.T) {
-			calls := w.under(phase(0.6, sec), phase(3, 50*msec), phase(0.6, sec)).run(t, true)[0]
-			assert.Empty(t, calls.Where(loadtest.Refused))
-			assert.Empty(t, calls.Where(loadtest.Late))
+			burst := []loadtest.Phase{phase(3, 50*msec), phase(0.6, sec)}
+			load := w.under(slices.Concat([]loadtest.Phase{phase(0.6, sec)}, burst, burst, burst)...)
+			calls := load.run(t, true)[0]
+			assert.Zero(t, calls.Share(loadtest.Refused))
+			assert.InDelta(t, load.run(t, false)[0].Share(loadtest.Late), calls.Share(loadtest.Late), 0.01)
 		})
 	}
 }
@@ -53,16 +56,17 @@ func TestShedderAbsorbsAPause(t *testing.T) {
 
 // A route that nothing saturates has no call refused, whatever its latency does.
 func TestSlowerIsNotOverloaded(t *testing.T) {
-	for seed := range uint64(60) {
+	for seed := range uint64(120) {
 		random := rand.New(rand.NewPCG(seed, 0))
 		mean := []time.Duration{msec, 5 * msec, 20 * msec, 100 * msec}[random.IntN(4)]
 		sigma := []float64{0, 0.3, 0.8, 1.5}[random.IntN(4)]
 		rate := []float64{30, 200, 500}[random.IntN(3)]
+		routes := []int{1, 4}[random.IntN(2)]
 		const change = 2 * sec
 
 		slower := func(factor int) loadtest.Work { return loadtest.LogNormal(seed, time.Duration(factor)*mean, sigma) }
 		name, first, after := "ten times slower", rate, func() loadtest.Work { return slower(10) }
-		switch seed % 5 {
+		switch seed % 6 {
 		case 1:
 			name, first, after = "five times the load", rate/5, func() loadtest.Work { return slower(1) }
 		case 2:
@@ -71,10 +75,20 @@ func TestSlowerIsNotOverloaded(t *testing.T) {
 			name, first, after = "slower and busier", rate/3, func() loadtest.Work { return slower(3) }
 		case 4:
 			name, after = "most come from a cache", func() loadtest.Work { return loadtest.Either(seed, 0.9, loadtest.Wait(50*us), slower(1)) }
+		case 5:
+			name, after = "a hiccup", func() loadtest.Work { return loadtest.Steps(loadtest.Until(change+10*mean), slower(1)) }
 		}
-		t.Run(fmt.Sprintf("%s, %v, sigma %v, %v a second", name, mean, sigma, rate), func(t *testing.T) {
-			w := workload{name, 1, 0, 0, func() loadtest.Work { return loadtest.After(change, slower(1), after()) }}
-			assert.Empty(t, w.under(phase(first, change), phase(rate, 2*change)).run(t, true)[0].Where(loadtest.Refused))
+		t.Run(fmt.Sprintf("%s, %v, sigma %v, %v a second on %d", name, mean, sigma, rate, routes), func(t *testing.T) {
+			w := workload{capacity: 1 / float64(routes)}
+			for _, calls := range scenario(func(s *simServer) (flows []loadtest.Flow) {
+				work := loadtest.After(change, slower(1), after())
+				for range routes {
+					flows = append(flows, w.flow(s.method(work).plain(), phase(first, change), phase(rate, 2*change)))
+				}
+				return flows
+			}).run(t, true) {
+				assert.Zero(t, calls.Share(loadtest.Refused))
+			}
 		})
 	}
 }

@@ -14,23 +14,33 @@ import (
 )
 
 func TestShedderHoldsGoodputThroughASurge(t *testing.T) {
-	const from, held, to = sec, 1300 * msec, 4 * sec
+	const from, held, to = sec, 1250 * msec, 9 * sec
 	for _, w := range workloads {
 		t.Run(w.name, func(t *testing.T) {
 			surge := w.under(phase(0.6, from), phase(3, to-from), phase(0.6, sec))
 			calls := surge.run(t, true)[0]
-			calm, during, inHand := calls.Sent(0, from), calls.Sent(from, to), calls.Sent(held, to)
+			calm, during := calls.Sent(0, from), calls.Sent(from, to)
 
 			assert.Zero(t, calm.Share(loadtest.Refused))
-			assert.Greater(t, calls.Goodput(from, to), 0.93*w.capacity)
+			assert.Greater(t, calls.Goodput(from, to), 0.95*w.capacity)
 			assert.Less(t, during.Share(loadtest.Late), 0.005)
 			assert.NotEmpty(t, during.Where(func(r loadtest.Result) bool { return loadtest.Refused(r) && r.Sent+r.Took < held }), "it takes hold")
-			assert.LessOrEqual(t, inHand.Latency(0.5), max(calm.Latency(0.5), 10*msec)+12*msec)
-			assert.LessOrEqual(t, inHand.Latency(0.99), max(2*calm.Latency(0.99), calm.Latency(0.99)+25*msec))
+			assert.LessOrEqual(t, during.Latency(0.5), max(calm.Latency(0.5), 10*msec)+12*msec)
+			assert.LessOrEqual(t, during.Latency(0.99), max(2*calm.Latency(0.99), calm.Latency(0.99)+25*msec))
 			assert.Empty(t, calls.Sent(to+300*msec, time.Hour).Where(loadtest.Refused), "it lets go")
 
 			control := w.under(phase(3, sec)).run(t, false)[0]
 			assert.Greater(t, control.Share(loadtest.Late), 0.3)
+		})
+	}
+}
+
+func TestShedderHoldsASurgeOnAQuietServer(t *testing.T) {
+	for _, w := range workloads {
+		t.Run(w.name, func(t *testing.T) {
+			calls := w.under(phase(0.15, 2*sec), phase(3, 2*sec)).run(t, true)[0]
+			assert.Greater(t, calls.Goodput(2*sec, 4*sec), 0.9*w.capacity)
+			assert.Less(t, calls.Share(loadtest.Late), 0.005)
 		})
 	}
 }
@@ -131,24 +141,23 @@ func TestStuckRouteLeavesTheOthersAlone(t *testing.T) {
 		}
 	})
 	protected := load.run(t, true)
-	assert.Greater(t, protected[0].Sent(3*sec, 9*sec).Share(loadtest.Served), 0.99)
+	assert.Greater(t, protected[0].Share(loadtest.Served), 0.99)
 	assert.Greater(t, protected[1].Sent(11*sec, 12*sec).Share(loadtest.Served), 0.99, "it comes back")
-	assert.Less(t, load.run(t, false)[0].Sent(3*sec, 9*sec).Share(loadtest.Served), 0.5, "control")
+	assert.Less(t, load.run(t, false)[0].Share(loadtest.Served), 0.5, "control")
 }
 
 func TestStuckRouteWithoutDeadlinesStopsGrowing(t *testing.T) {
 	var stuck, peak atomic.Int64
 	w := workload{"", 500, 0, 0, func() loadtest.Work {
-		start := time.Now()
-		return loadtest.After(sec, loadtest.Wait(10*msec), func(context.Context) error {
+		work := loadtest.Steps(loadtest.Until(8*sec), loadtest.Wait(10*msec))
+		return loadtest.After(sec, loadtest.Wait(10*msec), func(ctx context.Context) error {
 			peak.Store(max(peak.Load(), stuck.Add(1)))
 			defer stuck.Add(-1)
-			time.Sleep(max(8*sec-time.Since(start), 10*msec))
-			return nil
+			return work(ctx)
 		})
 	}}
 	calls := w.under(phase(1, 10*sec)).run(t, true)[0]
-	assert.Less(t, peak.Load(), int64(700), "of the 3,500 sent while it was stuck")
+	assert.Less(t, peak.Load(), int64(100), "of the 3,500 sent while it was stuck")
 	assert.Empty(t, calls.Sent(9*sec, 10*sec).Where(loadtest.Refused))
 }
 
@@ -177,6 +186,22 @@ func TestCriticalCallsAreServedUnderOverload(t *testing.T) {
 				assert.Less(t, load(limiter.Normal).run(t, true)[0].Share(loadtest.Served), 0.99, "control")
 			})
 		}
+	}
+}
+
+func TestCriticalRouteIsServedFromItsFirstCall(t *testing.T) {
+	for _, w := range []workload{pool, poolWide} {
+		t.Run(w.name, func(t *testing.T) {
+			load := scenario(func(s *simServer) []loadtest.Flow {
+				work := w.work()
+				return []loadtest.Flow{
+					w.flow(s.method(work)(limiter.Call{Priority: limiter.Critical}), phase(0, sec), phase(0.5, 2*sec)),
+					w.flow(s.method(work).plain(), phase(0.6, sec), phase(2.5, 2*sec)),
+				}
+			})
+			assert.GreaterOrEqual(t, load.run(t, true)[0].Share(loadtest.Served), 0.999)
+			assert.Less(t, load.run(t, false)[0].Share(loadtest.Served), 0.5, "control")
+		})
 	}
 }
 

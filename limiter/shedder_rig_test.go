@@ -152,10 +152,16 @@ var (
 	cpuIO = workload{"cpu-io", 615, 250 * msec, 1, func() loadtest.Work { return loadtest.Compute(800*us, loadtest.Wait(10*msec), 800*us) }}
 	pool  = workload{"pool", 1000, 250 * msec, 0, func() loadtest.Work { return inPool(10, loadtest.Wait(10*msec)) }}
 
+	poolWide = workload{"pool-wide", 4000, 250 * msec, 0, func() loadtest.Work { return inPool(200, loadtest.Wait(50*msec)) }}
+
 	workloads = []workload{
-		cpu, cpuIO, pool,
+		cpu, cpuIO, pool, poolWide,
 		{"pool-tail", 1600, 250 * msec, 0, func() loadtest.Work { return inPool(16, loadtest.LogNormal(1, 10*msec, 0.8)) }},
-		{"pool-wide", 4000, 250 * msec, 0, func() loadtest.Work { return inPool(200, loadtest.Wait(50*msec)) }},
+		{"three-queries", 1111, 250 * msec, 0, func() loadtest.Work {
+			query := inPool(20, loadtest.Wait(6*msec))
+			return loadtest.Steps(query, query, query)
+		}},
+		{"random-order", 1000, 250 * msec, 0, func() loadtest.Work { return loadtest.InRandomPool(1, 20, loadtest.LogNormal(1, 20*msec, 0.4)) }},
 		{"pool-of-two", 400, 250 * msec, 0, func() loadtest.Work { return inPool(2, loadtest.Wait(5*msec)) }},
 		{"half-cached", 2000, 250 * msec, 0, func() loadtest.Work {
 			return loadtest.Either(1, 0.5, loadtest.Wait(200*us), inPool(10, loadtest.Wait(10*msec)))

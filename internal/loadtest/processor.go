@@ -12,7 +12,7 @@ const overhead = 25 * time.Microsecond
 
 // A Processor stands in for the cores under Go's scheduler, since no work takes
 // any virtual time. Goroutines get a core in order of arrival, and keep it until
-// they block. As in Go, one that another has woken goes first.
+// they block. As in Go, one that is woken by another as that stops goes first.
 type Processor struct {
 	mu             sync.Mutex
 	idle, stopping int

@@ -48,6 +48,18 @@ func drawer(seed uint64, draw func(*rand.Rand) float64) func() float64 {
 	}
 }
 
+// Steps does each step in turn, up to the first that fails.
+func Steps(steps ...Work) Work {
+	return func(ctx context.Context) error {
+		for _, step := range steps {
+			if err := step(ctx); err != nil {
+				return err
+			}
+		}
+		return nil
+	}
+}
+
 // After does before until d has passed from now, and then does after.
 func After(d time.Duration, before, after Work) Work {
 	change := time.Now().Add(d)
@@ -59,24 +71,14 @@ func After(d time.Duration, before, after Work) Work {
 	}
 }
 
+// Until lasts until d has passed from now.
+func Until(d time.Duration) Work {
+	end := time.Now().Add(d)
+	return func(ctx context.Context) error { return Wait(time.Until(end))(ctx) }
+}
+
 // Hang lasts until the call ends.
 func Hang(ctx context.Context) error {
 	<-ctx.Done()
 	return ctx.Err()
-}
-
-// A Pool has a number of slots, given out in order of arrival.
-type Pool chan struct{}
-
-// Do runs work in a slot. The wait for it ends with the call.
-func (p Pool) Do(work Work) Work {
-	return func(ctx context.Context) error {
-		select {
-		case p <- struct{}{}:
-			defer func() { <-p }()
-			return work(ctx)
-		case <-ctx.Done():
-			return ctx.Err()
-		}
-	}
 }

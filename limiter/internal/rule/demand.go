@@ -1,6 +1,9 @@
 package rule
 
-import "time"
+import (
+	"math"
+	"time"
+)
 
 // demand is the calls that a limit holds back.
 type demand struct {
@@ -9,6 +12,8 @@ type demand struct {
 	waiting     float64
 
 	lastHeld, refusingUntil float64
+
+	onset onset
 }
 
 // Held notes that the limit made a call wait.
@@ -17,6 +22,9 @@ func (r *Rule) Held(now time.Duration) {
 	r.window.held, r.lastHeld = true, r.now
 	if r.held++; r.now-r.since > 1 {
 		r.since, r.held = (r.since+r.now)/2, r.held/2
+	}
+	if r.onset.over(r.now) {
+		r.clear() // it was a burst, which gets through soonest with no probe in its way
 	}
 }
 
@@ -30,3 +38,26 @@ func (r *Rule) usualLoad() bool { return r.held < 1.2*max(r.best, r.base.rate)*(
 
 // servedShare is the share of its calls that the route has capacity for.
 func (r *Rule) servedShare() float64 { return min(r.capacity*(r.now-r.since)/r.held, 1) }
+
+// An onset watches the first moments of a surge, to see whether it is only a burst.
+type onset struct {
+	until, usualRate float64
+	// The calls held since the start of a stretch, and how many stretches in a
+	// row have had no more than usual.
+	from, held float64
+	calm       int
+}
+
+// over counts a call that was held, and reports whether the surge has ended.
+func (o *onset) over(now float64) bool {
+	usual := (now - o.from) * o.usualRate
+	if o.held++; now > o.until {
+		o.calm = 0
+	} else if now-o.from >= 0.03 && usual >= 3 {
+		if o.calm++; o.held > 1.25*usual+1.5*math.Sqrt(usual) {
+			o.calm = 0
+		}
+		o.from, o.held = now, 0
+	}
+	return o.calm >= 2
+}

@@ -31,7 +31,9 @@ func (r *Rule) watchEnds(w *window) {
 	case r.collapsed(w):
 		r.backOff()
 	case !r.base.inflated(w):
-		*e, r.cleared = episode{}, 0
+		if *e = (episode{}); r.inFlight < growth*r.base.inFlight()+chance {
+			r.cleared = 0
+		}
 	case r.crowdedOut(w):
 		r.confine(w.served())
 	case e.all.count == 0 || r.inFlight < e.number:

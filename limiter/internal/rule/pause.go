@@ -17,8 +17,8 @@ type surge struct {
 	calmAt, calmStarted float64
 	// The calls in flight that the route has lately shown room for.
 	coped, copedAt float64
-	// cleared is the calls in flight when the route was found to be only slower,
-	// until its baseline has caught up.
+	// cleared is the calls in flight when a limit was found needless, until the
+	// route is as usual again.
 	cleared float64
 
 	step      float64 // the factor by which the limit grows if there is room
@@ -42,8 +42,9 @@ func (r *Rule) watchStarts() {
 		margin /= 4
 	}
 	if r.inFlight >= growth*usual+margin && b.settled && r.cleared == 0 &&
-		r.inFlight >= r.coped*math.Exp((r.copedAt-r.now)/copedFor) && b.surged(r.started-r.calmStarted, r.now-r.calmAt) {
+		r.inFlight >= r.copedWith() && b.surged(r.started-r.calmStarted, r.now-r.calmAt) {
 		r.pause(r.inFlight)
+		r.onset = onset{until: r.now + max(0.3, 6*b.latency), usualRate: b.rate, from: r.now}
 	}
 }
 
@@ -63,22 +64,18 @@ func (r *Rule) reviewPause() {
 	if r.outranks() {
 		expected /= favouredHeadroom
 	}
-	room, overdue, wanted := ended >= 0.75*expected, w.length > max(8*b.latency, 0.04), r.inFlight+r.waiting
+	room, overdue := ended >= 0.75*expected, w.length > max(8*b.latency, 0.04)
 
 	switch {
 	case r.crowdedOut(w):
 		r.confine(w.served())
-	case room && wanted > 1.25*r.limit:
-		r.limit, r.step, r.window = min(wanted, r.step*r.limit), 2*r.step, window{}
 	case room:
-		r.coped, r.copedAt = 1.5*max(r.limit, wanted), r.now
-		r.lift()
+		r.grow()
 	case w.length < 1.1*b.latency:
 	case w.inFlight() < r.limit/2, // the surge is over
 		w.length > max(2*b.latency, 0.02) && ended+1.5 < usual/2, // saturation does not lower the throughput
 		overdue && (w.count < 4 || r.inFlight < r.limit-1):
-		r.cleared = r.inFlight + 1
-		r.lift()
+		r.clear()
 	case w.count >= 8 && (ended > 1.3*usual || ended > r.limit) && expected-ended > 3*math.Sqrt(expected),
 		w.count >= 2 && ended > 0.75*usual && r.groupProbing(),
 		overdue:
@@ -87,4 +84,23 @@ func (r *Rule) reviewPause() {
 		}
 		r.suspect(ended/w.length, *w)
 	}
+}
+
+// grow lets in more of a surge that there was room for, or all of it.
+func (r *Rule) grow() {
+	wanted := r.inFlight + r.waiting
+	r.coped, r.copedAt = max(r.copedWith(), 1.5*max(r.limit, wanted)), r.now
+	if wanted <= 1.25*r.limit {
+		r.lift()
+		return
+	}
+	r.limit, r.step, r.window = min(wanted, r.step*r.limit), 2*r.step, window{}
+}
+
+func (r *Rule) copedWith() float64 { return r.coped * math.Exp((r.copedAt-r.now)/copedFor) }
+
+// clear lifts the limit of a route that is slow, but not from a surge that goes on.
+func (r *Rule) clear() {
+	r.cleared = r.inFlight + r.waiting + 1
+	r.lift()
 }

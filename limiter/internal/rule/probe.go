@@ -72,7 +72,9 @@ func (r *Rule) reviewProbe() bool {
 		r.phase = steady
 		r.change(r.target())
 	case r.phase == steady && probing && !r.outranks() && !r.failed:
-		r.startProbe(r.limit, &r.last)
+		if r.startProbe(r.limit, &r.last); !r.base.guessed() { // it may not have time to measure, so it leads the next
+			r.nextProbe = max(r.nextProbe, r.now+probeEvery)
+		}
 	default:
 		return false
 	}
@@ -97,7 +99,7 @@ func (r *Rule) endProbe(f finding) {
 
 	length := r.now - r.probeStart
 	if r.nextProbe = r.now; !again {
-		r.nextProbe += max(probeEvery, 40*length)
+		r.nextProbe += max(1.25*probeEvery, 40*length)
 	}
 	if r.leading && (!again || slower) {
 		r.others.restUntil = r.now + 4*length
@@ -132,10 +134,12 @@ func (r *Rule) revise(f finding, w *window, slower bool) (again bool) {
 	higher, lower := f.above(b.latency), f.latency < b.latency*(0.85-2*f.noise)
 	switch {
 	case f.effect == saturated:
-		if f.latency < b.latency || !b.settled {
+		if f.latency < b.latency*(0.95-f.noise) || !b.settled {
 			b.guess(f.latency, w)
 		}
-		return true
+		return b.guessed()
+	case higher && !slower && b.settled && r.limit > 0.8*r.capacity*b.latency:
+		// The cut may have left a queue.
 	case lower, !b.settled, higher && (slower || b.guessed() || r.doubt && !r.shared()):
 		b.guess(f.latency, w)
 		return slower || r.shared() && (higher || lower)
@@ -143,7 +147,6 @@ func (r *Rule) revise(f finding, w *window, slower bool) (again bool) {
 		b.learn(w)
 		b.ceiling = min(b.ceiling, maxDrift*b.latency)
 		return false
-	default:
-		return f.latency > b.latency*r.headroom()*(1.2+2*f.noise)
 	}
+	return f.latency > b.latency*r.headroom()*(1.2+2*f.noise)
 }

@@ -93,7 +93,7 @@ func (r *Rule) Limit() int {
 // Unsure reports whether a growing queue may be the limit's own doing, or chance:
 // the limit is an experiment, or the load is no more than the route has coped with.
 func (r *Rule) Unsure() bool {
-	return r.state != free && (!r.confirmed || r.doubt || r.boost > 4*leastBoost || r.usualLoad())
+	return r.state != free && (!r.confirmed || r.doubt || r.boost > 4*leastBoost || r.usualLoad() || r.onset.calm > 0)
 }
 
 // Baseline returns the mean latency when nothing queues, or zero until it is known.
@@ -214,7 +214,7 @@ func (r *Rule) nextWindow() *window {
 }
 
 func (r *Rule) enter(s state, limit float64) {
-	if r.state == free {
+	if r.state == free || s == free {
 		r.demand = demand{since: r.now, lastHeld: r.now}
 	}
 	r.state, r.limit, r.overruled = s, limit, 0

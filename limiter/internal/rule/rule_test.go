@@ -1,6 +1,7 @@
 package rule
 
 import (
+	"math"
 	"testing"
 	"time"
 
@@ -20,4 +21,43 @@ func TestRouteKeepsItsClassWhileNoCallStarts(t *testing.T) {
 		r.End(took, took, Served)
 		assert.Equal(t, class, r.lowestClass())
 	}
+}
+
+// A driver runs a rule against a backlog that never ends, on one core: each call
+// waits 10 ms and then computes for 2 ms, so six calls keep the core busy.
+type driver struct {
+	Rule
+	now     time.Duration
+	started []time.Duration
+}
+
+// run ends a call for every 2 ms or so of d. The core counts as behind while more
+// than tolerated calls are in flight.
+func (r *driver) run(d time.Duration, most, tolerated int) {
+	for end := r.now + d; r.now < end; {
+		r.Held(r.now)
+		for len(r.started) < min(r.Limit(), most) {
+			r.Start(r.now, r.now, 0)
+			r.started = append(r.started, r.now)
+		}
+		r.now = max(r.now+2*time.Millisecond, r.started[0]+12*time.Millisecond)
+		took := r.now - r.started[0]
+		if len(r.started) > tolerated && r.Late(took) {
+			r.Crowded()
+		}
+		r.started = r.started[1:]
+		r.End(r.now, took, Served)
+	}
+}
+
+// The scheduler is never behind in virtual time, so this cannot go through a shedder.
+func TestProcessorThatIsBehindLowersTheLimit(t *testing.T) {
+	limitWith := func(tolerated int) int {
+		r := driver{Rule: New(new(Group))}
+		r.run(2*time.Second, 10, math.MaxInt) // a baseline with a queue in it
+		r.run(2*time.Second, 30, tolerated)
+		return r.Limit()
+	}
+	assert.InDelta(t, 7, limitWith(7), 1)
+	assert.Greater(t, limitWith(math.MaxInt), 10, "control")
 }
