@@ -34,7 +34,7 @@ func (b *baseline) observe(w *window) {
 	b.block.add(w)
 	if k := &b.block; !b.settled && k.count >= 12 && k.length >= max(0.1, 4*k.latency()) && k.timeouts == 0 && k.balanced() {
 		b.replace(k)
-		b.settled = true
+		b.settled, b.ceiling = true, b.drifted()
 		b.rate = k.started / k.length
 	}
 	if b.block.count < 24 || b.block.length < max(0.25, 4*b.block.latency()) {
@@ -51,7 +51,7 @@ func (b *baseline) observe(w *window) {
 			both = b.previous // the older block was a disturbance
 		}
 		b.learn(&both)
-		b.ceiling = maxDrift * b.latency * (1 + 2*b.noise())
+		b.ceiling = b.drifted()
 		b.rate = both.started / both.length
 	}
 }
@@ -76,6 +76,8 @@ func (b *baseline) guess(latency float64, w *window) {
 		b.spread = w.spread()
 	}
 }
+
+func (b *baseline) drifted() float64 { return maxDrift * b.latency * (1 + 2*b.noise()) }
 
 func (b *baseline) guessed() bool { return math.IsInf(b.ceiling, 1) }
 

@@ -62,7 +62,7 @@ func (r *Rule) saturation(e *episode, w *window) (capacity float64) {
 	switch {
 	case surged && queued && (level && e.all.count >= 16 || r.groupProbing()):
 		return min(e.all.served(), r.pace.rate())
-	case flat && (e.flats >= 3 || queued && e.flats == 2) && (drain < briefDrain || drain > 30*r.base.latency):
+	case flat && (queued && e.flats >= 2 || r.base.settled && e.flats >= 3 || e.flats >= 6) && (drain < briefDrain || drain > 30*r.base.latency):
 		return e.older.served()
 	default:
 		return 0

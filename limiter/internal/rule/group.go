@@ -24,6 +24,7 @@ type news struct {
 	leaders       float64 // how many of them ask for a probe
 
 	probeUntil, restUntil float64
+	deepenedAt            float64 // when one of them last cut again because a queue was left
 }
 
 type byClass [8]float64
@@ -83,6 +84,9 @@ func (r *Rule) exchange() {
 	defer g.mu.Unlock()
 	if r.leading { // the leaders keep putting off the end, so that a probe ends by itself if their calls stop
 		r.reported.leading, g.probeUntil = 1, max(g.probeUntil, r.now+2*r.turnover()+0.01)
+	}
+	if r.leading && r.deeper {
+		g.deepenedAt = max(g.deepenedAt, r.probeStart)
 	}
 	g.add(was, -1)
 	g.add(r.reported, 1)

@@ -63,7 +63,7 @@ func (r *Rule) turnover() float64 { return r.entry / r.capacity }
 // whether it changed the limit.
 func (r *Rule) reviewProbe() bool {
 	switch probing := r.groupProbing(); {
-	case r.leading && !r.confirmed && r.sluggish():
+	case r.doubt && !r.confirmed && r.sluggish():
 		r.endProbe(finding{unmoved, max(r.crowd.occupancy(), r.crowd.sum/max(r.crowd.count, 1)), 0})
 	case r.leading:
 		r.entryLoad = max(r.entryLoad, r.others.load.all())
@@ -71,6 +71,9 @@ func (r *Rule) reviewProbe() bool {
 	case r.phase != steady && !probing:
 		r.phase = steady
 		r.change(r.target())
+	case r.phase == measured && r.others.deepenedAt > r.probeStart && r.base.guessed():
+		r.deeper = true
+		r.startProbe(r.limit, &r.last)
 	case r.phase == steady && probing && !r.outranks() && !r.failed:
 		if r.startProbe(r.limit, &r.last); !r.base.guessed() { // it may not have time to measure, so it leads the next
 			r.nextProbe = max(r.nextProbe, r.now+probeEvery)
@@ -118,7 +121,7 @@ func (r *Rule) endProbe(f finding) {
 	if slower {
 		r.boost = 4 * leastBoost
 	}
-	r.best, r.lastRate, r.confirmed = r.capacity, 0, r.confirmed || !higher || f.below(r.crowd.occupancy())
+	r.best, r.lastRate, r.confirmed = r.capacity, r.limit/f.latency, r.confirmed || !higher || f.below(r.crowd.occupancy())
 	if r.deeper = f.effect == saturated && b.guessed() && f.latency < 0.85*r.crowd.occupancy(); r.deeper {
 		r.lead(r.limit, false, w)
 		return
@@ -145,7 +148,7 @@ func (r *Rule) revise(f finding, w *window, slower bool) (again bool) {
 		return slower || r.shared() && (higher || lower)
 	case f.latency < b.ceiling && !slower:
 		b.learn(w)
-		b.ceiling = min(b.ceiling, maxDrift*b.latency)
+		b.ceiling = min(b.ceiling, b.drifted())
 		return false
 	}
 	return f.latency > b.latency*r.headroom()*(1.2+2*f.noise)

@@ -2,10 +2,13 @@ package rule
 
 import (
 	"math"
+	"math/rand/v2"
+	"slices"
 	"testing"
 	"time"
 
 	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
 )
 
 // Calls that come in waves leave windows in which many end and none starts. A
@@ -60,4 +63,47 @@ func TestProcessorThatIsBehindLowersTheLimit(t *testing.T) {
 	}
 	assert.InDelta(t, 7, limitWith(7), 1)
 	assert.Greater(t, limitWith(math.MaxInt), 10, "control")
+}
+
+// Whatever calls do, in whatever order, the arithmetic stays sound.
+func TestLimitAndBaselineStayFinite(t *testing.T) {
+	type call struct {
+		rule       *Rule
+		start, end time.Duration
+	}
+	for seed := range uint64(150) {
+		random := rand.New(rand.NewPCG(seed, 0))
+		scale := func(unit time.Duration) time.Duration { return unit << random.IntN(12) }
+		group := new(Group)
+		rules := []*Rule{new(New(group)), new(New(group)), new(New(group))}[:1+seed%3]
+		var calls []call
+		var now, gap, took, queueing time.Duration
+		for step := range 6000 {
+			if step%(100+int(seed)*5) == 0 {
+				gap, took, queueing = scale(10*time.Microsecond), scale(50*time.Microsecond), scale(time.Microsecond)*time.Duration(random.IntN(2))
+			}
+			now += time.Duration(random.ExpFloat64() * float64(gap))
+			calls = slices.DeleteFunc(calls, func(c call) bool {
+				if c.end <= now {
+					c.rule.End(now, now-c.start, []Outcome{Served, Served, Served, Served, Outcome(seed % 4)}[random.IntN(5)])
+				}
+				return c.end <= now
+			})
+			i := random.IntN(len(rules))
+			if r := rules[i]; r.inFlight < float64(min(r.Limit(), 300)) {
+				r.Start(now, now, i*int(seed%2))
+				r.CheckStall()
+				calls = append(calls, call{r, now, now + took + queueing*time.Duration(len(calls))})
+			} else {
+				r.Held(now)
+				r.Review(now, random.IntN(100))
+				r.Refused(now)
+			}
+			for _, r := range rules {
+				if sum := r.limit + r.base.latency + r.base.spread + r.base.rate + r.capacity; r.Limit() < 1 || !(sum < 1e12) {
+					require.FailNow(t, "unsound", "seed %d, step %d: %+v", seed, step, r)
+				}
+			}
+		}
+	}
 }
