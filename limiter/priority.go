@@ -7,7 +7,7 @@ import (
 	"github.com/spillway/spillway/internal/request"
 )
 
-// Priority says which calls go first under overload: the lowest. The zero
+// Priority says which calls are refused first: the lowest. The zero
 // Priority is not set, and counts as [Normal].
 type Priority uint8
 

@@ -85,6 +85,7 @@ func (r *Route) Acquire(ctx context.Context, call Call) (RoutePermit, error) {
 	direct := s.gate.open(now, call.Waited)
 
 	r.mu.Lock()
+	r.rule.Advise(r.fixed > 0)
 	taken, bounded := r.takeLocked(), s.bounded.Load() && !call.Stream
 	if taken && direct && (!bounded || s.total.take()) {
 		defer r.mu.Unlock()

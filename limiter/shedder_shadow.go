@@ -17,6 +17,7 @@ func (r *Route) Observe(call Call) (p RoutePermit, wouldShed bool) {
 
 	r.mu.Lock()
 	defer r.mu.Unlock()
+	r.rule.Advise(true)
 	full := r.held >= r.limit
 	r.held++
 	if full {
@@ -26,7 +27,7 @@ func (r *Route) Observe(call Call) (p RoutePermit, wouldShed bool) {
 	switch {
 	case overTotal || full && r.fixed > 0, crowded:
 		wouldShed = true
-	case !full:
+	case !full, r.rule.Pausing():
 		r.credit = 0
 	case r.credit > 0:
 		r.credit--

@@ -44,7 +44,7 @@ func (b *baseline) observe(w *window) {
 	both := b.previous
 	both.add(&b.block)
 	b.previous, b.block = b.block, window{}
-	b.slowest = max(0.999*b.slowest, both.slowestServed)
+	b.slowest *= 0.999
 	b.rate = max(b.rate, b.previous.served())
 	if steady && 10*both.timeouts < both.count {
 		if b.previous.latency() < 0.7*both.latency() {
@@ -83,7 +83,6 @@ func (b *baseline) guessed() bool { return math.IsInf(b.ceiling, 1) }
 
 func (b *baseline) replace(w *window) {
 	b.latency, b.spread, b.weight = w.latency(), w.spread(), w.count
-	b.slowest = max(b.slowest, w.slowestServed)
 }
 
 // noise is the standard error of the latency, as a share of it.

@@ -66,22 +66,26 @@ func (r *Rule) target() float64 {
 // reviewLimit finds calls that are slower than the baseline knows, without waiting for them.
 func (r *Rule) reviewLimit() {
 	switch {
-	case r.failed:
-	case r.now-r.progress > max(1, 2*r.base.due()): // a queue would keep moving
-		r.lift()
-	default:
+	case r.now-r.progress <= max(1, 2*r.base.due()): // a queue keeps moving
 		r.reviewProbe()
+	case r.failed:
+		r.stick(r.limit)
+	default:
+		r.lift()
 	}
 }
+
+// patience is how long a limit outlasts the last call that it held back.
+func (r *Rule) patience() float64 { return max(1, 8*r.base.latency) }
 
 // steer runs after each call that ends under a limit.
 func (r *Rule) steer() {
 	switch w := &r.window; {
-	case r.now-r.lastHeld > max(1, 8*r.base.latency) && r.inFlight < r.limit:
+	case r.now-r.lastHeld > r.patience() && r.inFlight < r.limit:
 		r.lift()
 	case r.reviewProbe(), r.inTransition():
 	case w.count >= 8 && w.failing():
-		r.backOff()
+		r.backOff(w)
 	case !r.enough(w):
 	case r.phase == measuring:
 		r.endProbe(r.find(w))
@@ -124,7 +128,7 @@ func (r *Rule) adjust(w *window) {
 	switch {
 	case doubt && !r.refusing() && r.usualLoad():
 		r.lift() // the limit may be the only thing amiss
-	case (doubt || routine) && r.now >= r.others.restUntil:
+	case (doubt || routine) && r.now >= r.others.restUntil, doubt && r.capacity < r.best/2:
 		r.lead(w.inFlight(), doubt || farOff, w)
 	default:
 		r.limit = r.target()
@@ -133,6 +137,9 @@ func (r *Rule) adjust(w *window) {
 
 func (r *Rule) trackCapacity(w *window, queueless, farOff bool) {
 	rate, gain := w.throughput(), 0.4
+	if w.inFlight() < 0.6*r.limit { // the route was idle for some of it
+		rate = min(r.capacity, r.limit/w.latency())
+	}
 	if farOff {
 		gain = 0.8
 	}

@@ -29,7 +29,7 @@ func (r *Rule) watchEnds(w *window) {
 	}
 	switch {
 	case r.collapsed(w):
-		r.backOff()
+		r.backOff(w)
 	case !r.base.inflated(w):
 		if *e = (episode{}); r.inFlight < growth*r.base.inFlight()+chance {
 			r.cleared = 0

@@ -28,7 +28,7 @@ func (r *Rule) find(w *window) finding {
 	// In a queue, latency falls in step with the calls in flight.
 	inStep := cut < 0.85 && f.latency*(0.9+f.noise/2) < cut*r.turnover() && f.latency < 0.85*before
 	switch {
-	case r.groupKept(w, 0.25), inStep && !r.shared():
+	case r.groupKept(w, 0.25), inStep:
 		f.effect = saturated
 	case r.leading && !f.below(before) && !r.excused(w):
 		f.effect = unmoved

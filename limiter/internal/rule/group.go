@@ -24,6 +24,7 @@ type news struct {
 	leaders       float64 // how many of them ask for a probe
 
 	probeUntil, restUntil float64
+	probeLatency          float64 // the baseline of the last to ask; a far quicker route has no queue that it would notice
 	deepenedAt            float64 // when one of them last cut again because a queue was left
 }
 
@@ -56,41 +57,48 @@ func (n *news) add(p report, sign float64) {
 // A membership is a route's dealings with its group.
 type membership struct {
 	group      *Group
+	advisory   bool
 	reported   report
 	unreported float64 // calls ended
-	weight     float64 // of each: the baseline as the trouble began
+	unit       float64 // of each: the baseline as the trouble began
 	others     news    // as of the last exchange
 }
+
+// Advise says whether the limit is only advice, which the calls do not obey. Such
+// a route cannot take part in the probes of its group.
+func (r *Rule) Advise(advisory bool) { r.advisory = advisory }
 
 // exchange brings the group and the route up to date with each other. A healthy
 // route stays out of it, and so takes no lock that others do.
 func (r *Rule) exchange() {
-	troubled := r.state != free || r.episode.all.count > 0 || !r.base.settled && r.base.weight > 0 && r.inFlight > 0
+	troubled := !r.advisory && r.state != stuck && (r.state != free || r.episode.all.count > 0 || !r.base.settled && r.base.weight > 0 && r.inFlight > 0)
 	was, ended := r.reported, r.unreported
 	if r.unreported = 0; !troubled && !was.troubled {
-		r.weight = r.base.latency
+		r.unit = r.base.latency
 		return
 	}
-	r.reported, r.weight = report{}, cmp.Or(r.weight, r.base.latency)
-	if troubled {
-		r.reported = report{troubled: true, class: r.lowestClass(), load: r.inFlight}
-	}
-	if r.state != free {
-		r.reported.limited = r.inFlight
+	r.reported, r.unit = report{}, cmp.Or(r.unit, r.base.latency)
+	switch {
+	case !troubled:
+	case r.state == free: // Calls that never end, such as long polls, stand in no queue.
+		r.reported = report{troubled: true, class: r.lowestClass(), load: min(r.inFlight, math.Ceil(2*r.last.sum/max(r.last.length, 1e-6)))}
+	default:
+		r.reported = report{troubled: true, class: r.lowestClass(), load: r.inFlight, limited: r.inFlight}
 	}
 
 	g := r.group
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	if r.leading { // the leaders keep putting off the end, so that a probe ends by itself if their calls stop
-		r.reported.leading, g.probeUntil = 1, max(g.probeUntil, r.now+2*r.turnover()+0.01)
+	if r.leading && troubled { // the leaders keep putting off the end, so that a probe ends by itself if their calls stop
+		r.reported.leading, g.probeUntil = 1, max(g.probeUntil, r.now+min(2*r.turnover()+0.01, 1))
+		g.probeLatency = r.base.latency
 	}
 	if r.leading && r.deeper {
 		g.deepenedAt = max(g.deepenedAt, r.probeStart)
 	}
 	g.add(was, -1)
 	g.add(r.reported, 1)
-	g.work += ended * r.weight
+	g.work += ended * r.unit
 	g.restUntil = max(g.restUntil, r.others.restUntil)
 	if was.troubled {
 		r.window.groupWork += g.work - r.others.work

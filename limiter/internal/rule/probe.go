@@ -74,7 +74,7 @@ func (r *Rule) reviewProbe() bool {
 	case r.phase == measured && r.others.deepenedAt > r.probeStart && r.base.guessed():
 		r.deeper = true
 		r.startProbe(r.limit, &r.last)
-	case r.phase == steady && probing && !r.outranks() && !r.failed:
+	case r.phase == steady && probing && !r.outranks() && !r.failed && r.base.latency*r.headroom() > r.others.probeLatency/8:
 		if r.startProbe(r.limit, &r.last); !r.base.guessed() { // it may not have time to measure, so it leads the next
 			r.nextProbe = max(r.nextProbe, r.now+probeEvery)
 		}
@@ -101,13 +101,18 @@ func (r *Rule) endProbe(f finding) {
 	again := r.revise(f, w, slower)
 
 	length := r.now - r.probeStart
-	if r.nextProbe = r.now; !again {
-		r.nextProbe += max(1.25*probeEvery, 40*length)
+	switch {
+	case again:
+		r.nextProbe = r.now
+	case b.guessed():
+		r.nextProbe = r.now + 10*length
+	default: // later than those that did not get to measure
+		r.nextProbe = r.now + max(1.25*probeEvery, 40*length)
 	}
-	if r.leading && (!again || slower) {
+	if r.leading && f.effect != saturated && (!again || slower) { // it cost throughput
 		r.others.restUntil = r.now + 4*length
 	}
-	if slower && (!r.confirmed || r.usualLoad()) {
+	if slower && !r.confirmed {
 		r.cleared = r.entry
 		r.pause(math.Ceil(growth * r.entry))
 		r.overruled = old
@@ -119,7 +124,7 @@ func (r *Rule) endProbe(f finding) {
 		r.capacity = rate
 	}
 	if slower {
-		r.boost = 4 * leastBoost
+		r.boost, b.rate = 4*leastBoost, r.capacity
 	}
 	r.best, r.lastRate, r.confirmed = r.capacity, r.limit/f.latency, r.confirmed || !higher || f.below(r.crowd.occupancy())
 	if r.deeper = f.effect == saturated && b.guessed() && f.latency < 0.85*r.crowd.occupancy(); r.deeper {

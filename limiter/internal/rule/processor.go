@@ -24,7 +24,7 @@ func (r *Rule) crowdedOut(w *window) bool {
 // that costs little throughput, and raises it slowly otherwise.
 func (r *Rule) makeRoom(w *window) {
 	if w.crowded > 0 && w.throughput() > 0.8*r.best && !r.outranks() {
-		r.room = r.limit * (1 - 0.25*w.crowded/w.count)
+		r.room = r.limit * (1 - 0.25*min(w.crowded/w.count, 1))
 	} else {
 		r.room *= 1.02
 	}

@@ -60,6 +60,7 @@ type Rule struct {
 	inFlight     float64
 	classes      uint8   // those of the last window in which a call started
 	progress     float64 // when a call last ended, or the route was last idle
+	progressLoad float64 // the calls in flight then
 	shortcuts    int     // calls in a row that ended far sooner than the baseline
 	window, last window
 	base         baseline
@@ -72,6 +73,7 @@ type Rule struct {
 	episode episode // while free
 	demand          // while not
 	control         // while limited
+	stall           // while stuck
 }
 
 // New returns the rule of a route that may share a bottleneck with the others
@@ -83,6 +85,8 @@ func (r *Rule) Limit() int {
 	switch {
 	case r.state == free:
 		return math.MaxInt
+	case r.trying:
+		return int(max(r.limit, r.inFlight+1))
 	case r.unused > 0:
 		return int(math.Ceil(r.limit))
 	default:
@@ -104,7 +108,7 @@ func (r *Rule) Baseline() time.Duration { return duration(r.base.latency) }
 func (r *Rule) Forecast() (wait, least time.Duration) {
 	b := &r.base
 	wait, least = 3*r.Baseline(), duration(b.latency*max(1-b.spread, 0.1))
-	if r.state != free && !r.confirmed { // the calls may be far slower than the baseline
+	if r.state != free && !r.confirmed && !r.failed { // the calls may be far slower than the baseline
 		wait = duration(max(longPoll, 30*b.latency))
 	}
 	return wait, least
@@ -117,8 +121,9 @@ func (r *Rule) Start(now, since time.Duration, class int) {
 		r.window = window{}
 	}
 	if r.inFlight == 0 {
-		r.progress = r.now
+		r.wake()
 	}
+	r.lastTry, r.trying = r.now, false
 	r.started++
 	r.inFlight++
 	r.window.started++
@@ -129,6 +134,14 @@ func (r *Rule) Start(now, since time.Duration, class int) {
 		r.watchStarts()
 	}
 	r.exchange()
+}
+
+// wake notes the first call after a rest, however short.
+func (r *Rule) wake() {
+	if r.state == limited && r.now-r.progress > r.patience() {
+		r.lift()
+	}
+	r.progress, r.progressLoad = r.now, 0
 }
 
 // End notes the end of a call.
@@ -182,8 +195,14 @@ func (r *Rule) record(took float64, outcome Outcome) {
 		outcome == TimedOut && (b.weight == 0 || took < 2*b.latency), // a hopeless deadline
 		outcome == TimedOut && took > longPoll:
 		r.window.dropped += took / max(b.latency, took)
+		if r.state == limited && r.draining {
+			r.progress = r.now
+		}
 	default:
-		if r.progress = r.now; took >= b.latency/10 {
+		if outcome != TimedOut {
+			b.slowest = max(b.slowest, took)
+		}
+		if r.progress, r.progressLoad = r.now, r.inFlight; took >= b.latency/10 {
 			r.shortcuts = 0
 		}
 		if r.state == limited && outcome != TimedOut {
@@ -217,8 +236,8 @@ func (r *Rule) enter(s state, limit float64) {
 	if r.state == free || s == free {
 		r.demand = demand{since: r.now, lastHeld: r.now}
 	}
-	r.state, r.limit, r.overruled = s, limit, 0
-	r.window, r.episode, r.control = window{}, episode{}, control{}
+	r.state, r.limit, r.overruled = s, max(limit, 1), 0
+	r.window, r.episode, r.control, r.stall = window{}, episode{}, control{}, stall{}
 	r.base.block, r.base.previous = window{}, window{}
 	r.exchange()
 }
