@@ -37,6 +37,16 @@ func TestShedderAbsorbsABurst(t *testing.T) {
 	}
 }
 
+func TestShedderAbsorbsEveryFanOutOfASeries(t *testing.T) {
+	for _, rest := range []time.Duration{700 * msec, 2 * sec, 10 * sec} {
+		t.Run(rest.String(), func(t *testing.T) {
+			w := workload{"", 400, sec, 0, pool.work}
+			series := slices.Repeat([]loadtest.Phase{phase(1e6, us), phase(0, rest)}, 30)
+			assert.InDelta(t, 1, w.under(series...).run(t, true)[0].Share(loadtest.Served), 0)
+		})
+	}
+}
+
 func TestShedderAbsorbsAPause(t *testing.T) {
 	for _, w := range []workload{cpu, cpuIO} {
 		t.Run(w.name, func(t *testing.T) {

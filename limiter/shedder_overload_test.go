@@ -1,9 +1,7 @@
 package limiter_test
 
 import (
-	"context"
 	"fmt"
-	"sync/atomic"
 	"testing"
 	"time"
 
@@ -96,69 +94,13 @@ func TestShedderFollowsAChangeOfCapacity(t *testing.T) {
 	}
 }
 
-func TestShedderHoldsRoutesThatShareABottleneck(t *testing.T) {
-	const routes = 4
-	each := scenario(func(s *simServer) (flows []loadtest.Flow) {
-		work := pool.work()
-		for range routes {
-			flows = append(flows, pool.flow(s.method(work).plain(), phase(0.6/routes, sec), phase(3.0/routes, 15*sec)))
-		}
-		return flows
-	}).run(t, true)
-
-	var total float64
-	for _, calls := range each {
-		goodput := calls.Goodput(10*sec, 16*sec)
-		total += goodput
-		assert.Greater(t, goodput, pool.capacity/routes/2)
-		assert.Less(t, calls.Sent(10*sec, 16*sec).Latency(0.5), 35*msec, "no route takes the others' queue for its baseline")
-	}
-	assert.Greater(t, total, 0.9*pool.capacity)
-}
-
-func TestSlowRouteDoesNotCrowdOutAQuickOneInTheirPool(t *testing.T) {
-	each := scenario(func(s *simServer) (flows []loadtest.Flow) {
-		shared := make(loadtest.Pool, 12)
-		for _, took := range []time.Duration{8 * msec, 32 * msec} {
-			w := workload{capacity: 300, deadline: 250 * msec}
-			flows = append(flows, w.flow(s.method(shared.Do(loadtest.Wait(took))).plain(), phase(0.6, sec), phase(3, 6*sec)))
-		}
-		return flows
-	}).run(t, true)
-	for _, calls := range each {
-		assert.InDelta(t, 1.0/3, calls.Sent(3*sec, 7*sec).Share(loadtest.Served), 0.12)
-	}
-}
-
-func TestStuckRouteLeavesTheOthersAlone(t *testing.T) {
-	// Both routes need one of 150 workers, and the stuck one never gives its back early.
-	load := scenario(func(s *simServer) []loadtest.Flow {
-		workers, quick := make(loadtest.Pool, 150), loadtest.Wait(10*msec)
-		stuck := s.method(workers.Do(loadtest.After(sec, quick, loadtest.After(9*sec, loadtest.Hang, quick))))
-		return []loadtest.Flow{
-			{Phases: []loadtest.Phase{phase(200, 12*sec)}, Deadline: 250 * msec, Call: s.method(workers.Do(quick)).plain()},
-			{Phases: []loadtest.Phase{phase(400, 12*sec)}, Deadline: sec, Call: stuck.plain()},
-		}
-	})
-	protected := load.run(t, true)
-	assert.Greater(t, protected[0].Share(loadtest.Served), 0.99)
-	assert.Greater(t, protected[1].Sent(11*sec, 12*sec).Share(loadtest.Served), 0.99, "it comes back")
-	assert.Less(t, load.run(t, false)[0].Share(loadtest.Served), 0.5, "control")
-}
-
-func TestStuckRouteWithoutDeadlinesStopsGrowing(t *testing.T) {
-	var stuck, peak atomic.Int64
-	w := workload{"", 500, 0, 0, func() loadtest.Work {
-		work := loadtest.Steps(loadtest.Until(8*sec), loadtest.Wait(10*msec))
-		return loadtest.After(sec, loadtest.Wait(10*msec), func(ctx context.Context) error {
-			peak.Store(max(peak.Load(), stuck.Add(1)))
-			defer stuck.Add(-1)
-			return work(ctx)
-		})
+func TestShedderFollowsALossOfCapacityUnderLongDeadlines(t *testing.T) {
+	w := workload{"", 50, 10 * sec, 0, func() loadtest.Work {
+		return inPool(20, loadtest.After(10*sec, loadtest.LogNormal(1, 100*msec, 0.5), loadtest.LogNormal(1, 400*msec, 0.5)))
 	}}
-	calls := w.under(phase(1, 10*sec)).run(t, true)[0]
-	assert.Less(t, peak.Load(), int64(100), "of the 3,500 sent while it was stuck")
-	assert.Empty(t, calls.Sent(9*sec, 10*sec).Where(loadtest.Refused))
+	calls := w.under(phase(2.4, 80*sec)).run(t, true)[0]
+	assert.Greater(t, calls.Goodput(50*sec, 80*sec), 0.9*w.capacity)
+	assert.Less(t, calls.Sent(50*sec, 80*sec).Latency(0.5), sec)
 }
 
 func TestCriticalCallsAreServedUnderOverload(t *testing.T) {

@@ -74,10 +74,12 @@ func (s *simServer) cores(n int) {
 	}
 }
 
-func (s *simServer) method(work loadtest.Work) simMethod {
+func (s *simServer) method(work loadtest.Work) simMethod { return s.methodWithLimit(0, work) }
+
+func (s *simServer) methodWithLimit(limit int, work loadtest.Work) simMethod {
 	var route *limiter.Route
 	if s.shedder != nil {
-		route = newRoute(s.t, s.shedder, 0)
+		route = newRoute(s.t, s.shedder, limit)
 	}
 	return func(call limiter.Call) loadtest.Work {
 		return func(ctx context.Context) error {

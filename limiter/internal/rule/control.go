@@ -120,6 +120,7 @@ func (r *Rule) adjust(w *window) {
 	queueless, farOff := slowdown < (1+headroom)/2, slowdown > 1.5*headroom
 	r.trackCapacity(w, queueless, farOff)
 	r.makeRoom(w)
+	r.confirmed = r.confirmed || slowdown < headroom // the limit has brought the latency back
 
 	// If cuts cost throughput and do not bring the latency down, the baseline may be too low.
 	doubt := slowdown > headroom && (r.capacity < r.best*(0.88-w.noise()) || r.limit == 1 || !r.base.settled)

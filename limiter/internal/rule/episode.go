@@ -58,11 +58,13 @@ func (r *Rule) saturation(e *episode, w *window) (capacity float64) {
 	queued := w.fastest > max(r.base.latency, 0.55*w.latency()) && w.fastest-e.first.fastest > rise/2
 	surged := r.base.surged(e.all.started, e.all.length) && r.inFlight > 2*r.pace.rate()*r.base.latency
 	drain := r.inFlight / r.pace.rate()
+	worthWaiting := drain < briefDrain || drain > 30*r.base.latency
 	level := flat || drain < briefDrain && e.all.served() < 2*e.before
 	switch {
 	case surged && queued && (level && e.all.count >= 16 || r.groupProbing()):
 		return min(e.all.served(), r.pace.rate())
-	case flat && (queued && e.flats >= 2 || r.base.settled && e.flats >= 3 || e.flats >= 6) && (drain < briefDrain || drain > 30*r.base.latency):
+	case flat && queued && e.flats >= 2 && (r.base.settled || worthWaiting),
+		flat && (r.base.settled && e.flats >= 3 || e.flats >= 6) && worthWaiting:
 		return e.older.served()
 	default:
 		return 0

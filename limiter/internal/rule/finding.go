@@ -46,7 +46,7 @@ func (r *Rule) sluggish() bool {
 	ended, before := w.ended(), r.crowd.occupancy()
 	slow := w.length > before && w.area > 0.8*before*(ended+math.Sqrt(ended)+1)
 	if r.draining {
-		slow = w.length > r.turnover() && ended+2*math.Sqrt(ended) < w.length*r.capacity/2
+		slow = !r.shared() && w.length > r.turnover() && ended+2*math.Sqrt(ended) < w.length*r.capacity/2
 	}
 	return slow && !r.awaitsOthers() && !r.excused(&w)
 }
@@ -63,5 +63,5 @@ func (r *Rule) excused(w *window) bool {
 // a shared bottleneck that is the sure sign of a queue, since each one's share swings.
 func (r *Rule) groupKept(w *window, part float64) bool {
 	cut := 1 - r.others.load.all()/r.entryLoad
-	return r.shared() && cut > 0.15 && w.groupWork/w.length > (1-part*cut)*r.crowd.groupWork/r.crowd.length
+	return r.shared() && r.others.acquittedAt < r.probeStart && cut > 0.15 && w.groupWork/w.length > (1-part*cut)*r.crowd.groupWork/r.crowd.length
 }

@@ -25,6 +25,7 @@ type news struct {
 
 	probeUntil, restUntil float64
 	probeLatency          float64 // the baseline of the last to ask; a far quicker route has no queue that it would notice
+	acquittedAt           float64 // when one of them last proved to be only slower
 	deepenedAt            float64 // when one of them last cut again because a queue was left
 }
 
@@ -99,7 +100,7 @@ func (r *Rule) exchange() {
 	g.add(was, -1)
 	g.add(r.reported, 1)
 	g.work += ended * r.unit
-	g.restUntil = max(g.restUntil, r.others.restUntil)
+	g.restUntil, g.acquittedAt = max(g.restUntil, r.others.restUntil), max(g.acquittedAt, r.others.acquittedAt)
 	if was.troubled {
 		r.window.groupWork += g.work - r.others.work
 	}

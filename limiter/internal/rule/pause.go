@@ -37,11 +37,7 @@ func (r *Rule) watchStarts() {
 		r.calmAt, r.calmStarted = r.now, r.started
 		return
 	}
-	margin := float64(chance)
-	if r.groupProbing() { // another route has met a queue, so less is needed to rule out chance
-		margin /= 4
-	}
-	if r.inFlight >= growth*usual+margin && b.settled && r.cleared == 0 &&
+	if r.inFlight >= growth*usual+chance && b.settled && r.cleared == 0 &&
 		r.inFlight >= r.copedWith() && b.surged(r.started-r.calmStarted, r.now-r.calmAt) {
 		r.pause(r.inFlight)
 		r.onset = onset{until: r.now + max(0.3, 6*b.latency), usualRate: b.rate, from: r.now}

@@ -195,8 +195,8 @@ func (r *Rule) record(took float64, outcome Outcome) {
 		outcome == TimedOut && (b.weight == 0 || took < 2*b.latency), // a hopeless deadline
 		outcome == TimedOut && took > longPoll:
 		r.window.dropped += took / max(b.latency, took)
-		if r.state == limited && r.draining {
-			r.progress = r.now
+		if r.draining || r.phase == measuring && r.now-took < r.probeStart {
+			r.progress = r.now // the queue from before the cut is moving
 		}
 	default:
 		if outcome != TimedOut {
@@ -242,7 +242,12 @@ func (r *Rule) enter(s state, limit float64) {
 	r.exchange()
 }
 
-func (r *Rule) lift() { r.enter(free, 0) }
+func (r *Rule) lift() {
+	if r.overruled > 0 {
+		r.others.acquittedAt = r.now
+	}
+	r.enter(free, 0)
+}
 
 func (r *Rule) lowestClass() int { return bits.TrailingZeros8(r.classes) }
 

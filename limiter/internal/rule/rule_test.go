@@ -65,6 +65,17 @@ func TestProcessorThatIsBehindLowersTheLimit(t *testing.T) {
 	assert.Greater(t, limitWith(math.MaxInt), 10, "control")
 }
 
+func TestCrowdOfCallsThatAreNoSamplesLeavesRoom(t *testing.T) {
+	r := driver{Rule: New(new(Group))}
+	r.run(2*time.Second, 10, math.MaxInt)
+	r.run(2*time.Second, 30, math.MaxInt)
+	for range 1000 {
+		r.Crowded()
+	}
+	r.run(2*time.Second, 30, math.MaxInt)
+	assert.GreaterOrEqual(t, r.Limit(), 6)
+}
+
 // Whatever calls do, in whatever order, the arithmetic stays sound.
 func TestLimitAndBaselineStayFinite(t *testing.T) {
 	type call struct {
