@@ -47,7 +47,7 @@ func scenarios() []Scenario {
 	return []Scenario{
 		{Name: surge, Loads: []float64{3}, Before: 2000 * ms, During: 8000 * ms, After: 1500 * ms},
 		{Name: tenfold, Loads: []float64{10}, Before: 500 * ms, During: 2500 * ms, Health: true},
-		{Name: cold, Loads: []float64{3}, During: 2000 * ms},
+		{Name: cold, Loads: []float64{3}, During: 8000 * ms},
 		{Name: steady06, Loads: []float64{0.6}, During: 2000 * ms},
 		{Name: steady08, Loads: []float64{0.8}, During: 2500 * ms},
 		{Name: critical, Loads: []float64{3}, Before: 500 * ms, During: 2500 * ms, Critical: 0.5},

@@ -12,8 +12,9 @@ const (
 	// when the processor is busy, and the server must not run dry between them.
 	overloadWait = 3 * time.Millisecond
 	// reserve is how many calls stay in an overloaded class however long they
-	// have waited, so that a slow server always finds one when it is free.
-	reserve = 4
+	// have waited, so that a slow server always finds one when it is free. Up to
+	// maxSpare more do if it does not.
+	reserve, maxSpare = 4, 12
 	// backlog is how many calls a tenant may send, without its calls ever being all
 	// served, before it counts as asking for more than its turns give it.
 	backlog = 12
@@ -112,9 +113,9 @@ func (l *line) next(now time.Duration, turn uint64) *Waiter {
 
 // overdue returns a call that overload turns away, or nil.
 func (l *line) overdue(now time.Duration) *Waiter {
-	keep := reserve
+	keep := reserve + l.trend.spare
 	if now < l.sharedUntil {
-		keep *= 2 // or a tenant's backlog would keep running out by chance
+		keep += reserve // or a tenant's backlog would keep running out by chance
 	}
 	for l.trend.overloaded(now) && len(l.unjudged) > keep {
 		w := l.unjudged.first()

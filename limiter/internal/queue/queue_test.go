@@ -55,7 +55,7 @@ func TestOverloadSparesNobodyOnceTheNoisyTenantHasLeft(t *testing.T) {
 	q := newQueue()
 	flood(q, 0)
 	oldest := push(q, "first", 1, 0)
-	for i := range 8 {
+	for i := range 12 {
 		push(q, strconv.Itoa(i), 1, 0)
 	}
 	push(q, "last", 1, late)
@@ -66,11 +66,28 @@ func TestOverloadRefusesANewRequestBeforeOneThatIsUnderway(t *testing.T) {
 	q := newQueue()
 	flood(q, 0)
 	underway, worst := push(q, "", request.Underway|1, 0), push(q, "", 1, 0)
-	for range 7 {
+	for range 9 {
 		push(q, "", 2, late)
 	}
 	assert.Len(t, worst.Verdict, 1, "refused")
 	assert.Same(t, underway, q.Pop(late))
+}
+
+func TestOverloadKeepsMoreCallsOnceItHasRunDry(t *testing.T) {
+	keptAfter := func(dry int) int {
+		q := newQueue()
+		flood(q, 0)
+		for range dry {
+			q.Remove(push(q, "noisy", 1, 0))
+		}
+		for range room - 1 {
+			push(q, "noisy", 1, 0)
+		}
+		push(q, "noisy", 1, late)
+		return q.Len()
+	}
+	assert.Equal(t, 6, keptAfter(0))
+	assert.Equal(t, 16, keptAfter(20))
 }
 
 func TestOverloadKeepsItsCallsWhileNoneArrives(t *testing.T) {

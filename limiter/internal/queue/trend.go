@@ -30,6 +30,8 @@ type trend struct {
 	// surplus weighs the calls lately refused against the times the line ran empty,
 	// which a server that is really overloaded seldom lets it do.
 	surplus int
+	spare   int  // calls to keep, which grows each time the overloaded line runs empty
+	ranDry  bool // in the tick
 	patient bool
 }
 
@@ -48,6 +50,7 @@ func (t *trend) rising(size int) bool {
 func (t *trend) restart(now time.Duration) {
 	if t.overloaded(now) {
 		t.surplus--
+		t.spare, t.ranDry = min(t.spare+2, maxSpare), true
 	} else {
 		*t = trend{start: now, patient: t.patient}
 	}
@@ -79,6 +82,10 @@ func (t *trend) tick(now time.Duration, size int) {
 	case t.overloaded(now):
 		t.growing, t.excess = 0, 0
 		t.surplus = t.surplus*3/4 + t.lost
+		if !t.ranDry {
+			t.spare = max(t.spare-1, 0)
+		}
+		t.ranDry = false
 		overloaded = 20*t.lost >= t.arrivals && t.surplus > 0
 	case size+t.lost > t.startSize:
 		t.growing++

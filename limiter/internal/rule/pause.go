@@ -67,7 +67,7 @@ func (r *Rule) reviewPause() {
 		r.confine(w.served())
 	case room:
 		r.grow()
-	case w.length < 1.1*b.latency:
+	case w.length < b.latency*(1.1+min(b.spread, 0.5)), r.overruled > 0 && w.length < 2*b.latency: // they may yet end in a clump
 	case w.inFlight() < r.limit/2, // the surge is over
 		w.length > max(2*b.latency, 0.02) && ended+1.5 < usual/2, // saturation does not lower the throughput
 		overdue && (w.count < 4 || r.inFlight < r.limit-1):
