@@ -110,7 +110,7 @@ func plotted() []string {
 	return []string{none, "failsafe-tuned", "gcl-tuned", "aegis-tuned", "go-zero-tuned", spillway}
 }
 
-// shortened trims a surge so that the full plan takes under half an hour.
+// shortened trims a surge so that the full plan takes well under an hour.
 // Peers keep the whole surge, and what is plotted keeps everything.
 func (c Cell) shortened() Cell {
 	s := &c.Scenario

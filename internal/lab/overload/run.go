@@ -80,10 +80,9 @@ func (l Lab) runOpenLoop(ctx context.Context, cell Cell) (Result, error) {
 		return Result{}, err
 	}
 	if cell.Contender == spillway && (cell.Scenario.Name == surge || cell.Scenario.Name == cold) {
-		// Their targets are within the machine's drift of 100%.
-		fresh := l
-		fresh.CapacityAge = 0
-		after, err := fresh.capacity(ctx, cell)
+		// The target is within the machine's drift of 100%, so capacity is measured on both sides.
+		l.CapacityAge = 0
+		after, err := l.capacity(ctx, cell)
 		if err != nil {
 			return Result{}, err
 		}

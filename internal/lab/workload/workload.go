@@ -41,17 +41,25 @@ func All() []Workload {
 		{"shared-pool", "three methods of 8, 16 and 32 ms, called 3:2:1, in one pool of 24", 24, sharing(24,
 			Method{3, Wait(8 * ms)}, Method{2, Wait(16 * ms)}, Method{1, Wait(32 * ms)},
 		)},
-
-		// The shedder was not tuned on these. To tune on one is to need a new one.
-		{"cpu-mix", "held out: two methods, nine calls of 0.6 ms of work to one of 6 ms", 1, []Method{
+		{"cpu-mix", "two methods, nine calls of 0.6 ms of work to one of 6 ms", 1, []Method{
 			{9, Compute(600 * us)}, {1, Compute(6 * ms)},
 		}},
-		{"two-pools", "held out: 4 ms in a pool of 32, then log-normal time (mean 15 ms, sigma 0.5) in a pool of 12", 16, only(Steps(
+		{"two-pools", "4 ms in a pool of 32, then log-normal time (mean 15 ms, sigma 0.5) in a pool of 12", 16, only(Steps(
 			Pool(32, Wait(4*ms)), Pool(12, WaitLogNormal(15*ms, 0.5)),
 		))},
-		{"three-queries", "held out: 0.2 ms of work, then three turns of 6 ms in one pool of 20", 20, only(Steps(
+		{"three-queries", "0.2 ms of work, then three turns of 6 ms in one pool of 20", 20, only(Steps(
 			Compute(200*us), query, query, query,
 		))},
+
+		// The shedder was not tuned on these. To tune on one is to need a new one.
+		{"query-render", "held out: 0.3 ms of work, log-normal time (mean 8 ms, sigma 0.5) in a pool of 32, 0.9 ms of work", 10, only(Steps(
+			Compute(300*us), Pool(32, WaitLogNormal(8*ms, 0.5)), Compute(900*us),
+		))},
+		{"lock", "held out: a 15 ms wait, then 2 ms under one lock", 8, only(Steps(Wait(15*ms), Pool(1, Wait(2*ms))))},
+		{"five-methods", "held out: five methods of log-normal time (means 4 to 40 ms, sigma 0.4), called 8:4:2:1:1, in one pool of 16", 16, sharing(16,
+			Method{8, WaitLogNormal(4*ms, 0.4)}, Method{4, WaitLogNormal(8*ms, 0.4)}, Method{2, WaitLogNormal(15*ms, 0.4)},
+			Method{1, WaitLogNormal(25*ms, 0.4)}, Method{1, WaitLogNormal(40*ms, 0.4)},
+		)},
 	}
 }
 

@@ -61,8 +61,8 @@ type membership struct {
 	advisory   bool
 	reported   report
 	unreported float64 // calls ended
-	unit       float64 // of each: the baseline as the trouble began
-	others     news    // as of the last exchange
+	unit       float64 // the work that each counts for: the baseline as the trouble began
+	others     news    // as of the last exchange, which hands back any later restUntil or acquittedAt
 }
 
 // Advise says whether the limit is only advice, which the calls do not obey. Such
@@ -72,30 +72,22 @@ func (r *Rule) Advise(advisory bool) { r.advisory = advisory }
 // exchange brings the group and the route up to date with each other. A healthy
 // route stays out of it, and so takes no lock that others do.
 func (r *Rule) exchange() {
-	troubled := !r.advisory && r.state != stuck && (r.state != free || r.episode.all.count > 0 || !r.base.settled && r.base.weight > 0 && r.inFlight > 0)
-	was, ended := r.reported, r.unreported
+	was, ended, troubled := r.reported, r.unreported, r.troubled()
 	if r.unreported = 0; !troubled && !was.troubled {
 		r.unit = r.base.latency
 		return
 	}
-	r.reported, r.unit = report{}, cmp.Or(r.unit, r.base.latency)
-	switch {
-	case !troubled:
-	case r.state == free: // Calls that never end, such as long polls, stand in no queue.
-		r.reported = report{troubled: true, class: r.lowestClass(), load: min(r.inFlight, math.Ceil(2*r.last.sum/max(r.last.length, 1e-6)))}
-	default:
-		r.reported = report{troubled: true, class: r.lowestClass(), load: r.inFlight, limited: r.inFlight}
-	}
+	r.reported, r.unit = r.report(), cmp.Or(r.unit, r.base.latency)
 
 	g := r.group
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	if r.leading && troubled { // the leaders keep putting off the end, so that a probe ends by itself if their calls stop
-		r.reported.leading, g.probeUntil = 1, max(g.probeUntil, r.now+min(2*r.turnover()+0.01, 1))
-		g.probeLatency = r.base.latency
-	}
-	if r.leading && r.deeper {
-		g.deepenedAt = max(g.deepenedAt, r.probeStart)
+	if r.reported.leading > 0 {
+		// The leaders keep putting off the end, so that a probe ends by itself if their calls stop.
+		g.probeUntil, g.probeLatency = max(g.probeUntil, r.now+min(2*r.turnover()+0.01, 1)), r.base.latency
+		if r.deeper {
+			g.deepenedAt = max(g.deepenedAt, r.probeStart)
+		}
 	}
 	g.add(was, -1)
 	g.add(r.reported, 1)
@@ -107,6 +99,29 @@ func (r *Rule) exchange() {
 	if r.others = g.news; !troubled {
 		r.others = news{}
 	}
+}
+
+func (r *Rule) troubled() bool {
+	if r.advisory || r.state == stuck {
+		return false
+	}
+	return r.state != free || r.episode.all.count > 0 || !r.base.settled && r.base.weight > 0 && r.inFlight > 0
+}
+
+func (r *Rule) report() report {
+	if !r.troubled() {
+		return report{}
+	}
+	p := report{troubled: true, class: r.lowestClass(), load: r.inFlight}
+	if r.state == free { // calls that never end, such as long polls, stand in no queue
+		p.load = min(p.load, math.Ceil(2*r.last.sum/max(r.last.length, 1e-6)))
+	} else {
+		p.limited = p.load
+	}
+	if r.leading {
+		p.leading = 1
+	}
+	return p
 }
 
 func (r *Rule) groupProbing() bool { return r.others.leaders > 0 && r.now < r.others.probeUntil }

@@ -72,6 +72,7 @@ func (r *Rule) reviewPause() {
 		w.length > max(2*b.latency, 0.02) && ended+1.5 < usual/2, // saturation does not lower the throughput
 		overdue && (w.count < 4 || r.inFlight < r.limit-1):
 		r.clear()
+	// A throughput no higher than usual may be that of slower calls, so it takes longer to believe.
 	case w.count >= 8 && (ended > 1.3*usual || ended > r.limit) && expected-ended > 3*math.Sqrt(expected),
 		w.count >= 2 && ended > 0.75*usual && r.groupProbing(),
 		overdue:
