@@ -103,6 +103,18 @@ func TestSlowerIsNotOverloaded(t *testing.T) {
 	}
 }
 
+func TestCallsThatHangCostTheRestOfTheirRouteNothing(t *testing.T) {
+	for _, share := range []float64{0.25, 0.5} {
+		t.Run(fmt.Sprint(share), func(t *testing.T) {
+			w := workload{"", 300, sec, 0, func() loadtest.Work {
+				usual := loadtest.LogNormal(1, 20*msec, 0.5)
+				return loadtest.After(2*sec, usual, loadtest.Either(1, share, loadtest.Hang, usual))
+			}}
+			assert.Zero(t, w.under(phase(1, 20*sec)).run(t, true)[0].Share(loadtest.Refused))
+		})
+	}
+}
+
 func TestOtherCallersCostNothing(t *testing.T) {
 	quick := loadtest.Wait(20 * msec)
 	for name, other := range map[string]func(*simServer, simMethod) loadtest.Flow{

@@ -1,7 +1,9 @@
 package limiter_test
 
 import (
+	"context"
 	"fmt"
+	"slices"
 	"testing"
 	"time"
 
@@ -101,6 +103,52 @@ func TestShedderFollowsALossOfCapacityUnderLongDeadlines(t *testing.T) {
 	calls := w.under(phase(2.4, 80*sec)).run(t, true)[0]
 	assert.Greater(t, calls.Goodput(50*sec, 80*sec), 0.9*w.capacity)
 	assert.Less(t, calls.Sent(50*sec, 80*sec).Latency(0.5), sec)
+}
+
+func TestShedderHoldsTheHundredthSurgeAsItDidTheFirst(t *testing.T) {
+	w := workload{"", 200, sec, 0, func() loadtest.Work { return inPool(20, loadtest.LogNormal(1, 100*msec, 0.5)) }}
+	calls := w.under(slices.Repeat([]loadtest.Phase{phase(0.5, 1500*msec), phase(3, 2*sec)}, 100)...).run(t, true)[0]
+	assert.Less(t, calls.Sent(280*sec, 350*sec).Share(loadtest.Late), 0.01)
+}
+
+func TestShedderTakesHoldAgainAfterTheProcessIsFrozen(t *testing.T) {
+	for _, freeze := range []time.Duration{1200 * msec, 1600 * msec, 2 * sec} {
+		t.Run(freeze.String(), func(t *testing.T) {
+			w := workload{"", 500, 250 * msec, 0, nil}
+			calls := scenario(func(s *simServer) []loadtest.Flow {
+				thaw := loadtest.After(3*sec, loadtest.Wait(0), loadtest.Until(3*sec+freeze))
+				call := s.method(inPool(10, loadtest.Steps(loadtest.LogNormal(1, 20*msec, 0.5), thaw))).plain()
+				// A deadline runs from when the call is read.
+				read := loadtest.Steps(thaw, func(ctx context.Context) error {
+					ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), w.deadline)
+					defer cancel()
+					return call(ctx)
+				})
+				return []loadtest.Flow{w.flow(read, phase(0.6, sec), phase(3, 11*sec))}
+			}).run(t, true)[0]
+			assert.Greater(t, calls.Goodput(9*sec, 12*sec), 0.9*w.capacity)
+		})
+	}
+}
+
+func TestShedderFollowsALatencyThatRisesCloseToTheDeadline(t *testing.T) {
+	w := workload{"", 167, 250 * msec, 0, func() loadtest.Work {
+		return inPool(30, loadtest.After(5*sec, loadtest.LogNormal(1, 36*msec, 0.15), loadtest.LogNormal(1, 180*msec, 0.15)))
+	}}
+	assert.Greater(t, w.under(phase(3, 40*sec)).run(t, true)[0].Goodput(20*sec, 40*sec), 0.8*w.capacity)
+}
+
+func TestRouteWithTwoClassesDoesNotGiveWayToItself(t *testing.T) {
+	w := workload{"", 400, sec, 0, func() loadtest.Work { return inPool(8, loadtest.LogNormal(1, 20*msec, 0.5)) }}
+	critical := scenario(func(s *simServer) []loadtest.Flow {
+		m := w.on(s)
+		return []loadtest.Flow{
+			w.flow(m(limiter.Call{Priority: limiter.Critical}), phase(0.3, 2*sec), phase(2, 20*sec)),
+			w.flow(m(limiter.Call{Priority: limiter.Low}), phase(0.3, 2*sec), phase(1, 20*sec)),
+		}
+	}).run(t, true)[0]
+	assert.Greater(t, critical.Goodput(7*sec, 22*sec), 0.93*w.capacity)
+	assert.Less(t, critical.Sent(7*sec, 22*sec).Latency(0.5), 35*msec)
 }
 
 func TestCriticalCallsAreServedUnderOverload(t *testing.T) {

@@ -16,7 +16,7 @@ import (
 )
 
 func ExampleShedder() {
-	shedder, _ := limiter.NewShedder(limiter.ShedderConfig{MaxWait: time.Millisecond})
+	shedder, _ := limiter.NewShedder(limiter.ShedderConfig{MaxWait: 200 * time.Millisecond})
 	route, _ := shedder.NewRoute(limiter.RouteConfig{Limit: 1}) // leave Limit out, and the shedder finds one
 
 	permit, _ := route.Acquire(context.Background(), limiter.Call{})

@@ -15,7 +15,7 @@ type baseline struct {
 	latency, spread float64
 	weight          float64 // samples behind the latency; zero while unknown
 	ceiling         float64 // on what routine probes may raise it to; infinite for a guess
-	rate            float64 // calls started a second
+	rate            float64 // the calls a second that it usually serves
 	slowest         float64 // a slowly fading maximum of the latency
 	// settled is false while all that is known is the first few calls to end,
 	// which are the quickest.
@@ -45,7 +45,7 @@ func (b *baseline) observe(w *window) {
 	both.add(&b.block)
 	b.previous, b.block = b.block, window{}
 	b.slowest *= 0.999
-	b.rate = max(b.rate, b.previous.served())
+	b.rate += (b.previous.served() - b.rate) / 3
 	if steady && 10*both.timeouts < both.count {
 		if b.previous.latency() < 0.7*both.latency() {
 			both = b.previous // the older block was a disturbance

@@ -84,7 +84,7 @@ func (r *Rule) steer() {
 	case r.now-r.lastHeld > r.patience() && r.inFlight < r.limit:
 		r.lift()
 	case r.reviewProbe(), r.inTransition():
-	case w.count >= 8 && w.failing():
+	case w.count >= 8 && r.failing(w):
 		r.backOff(w)
 	case !r.enough(w):
 	case r.phase == measuring:
@@ -103,6 +103,7 @@ func (r *Rule) enough(w *window) bool {
 	samples := 100 * min(spread*spread, 1.5)
 	switch {
 	case r.phase != measuring:
+		samples = min(samples, 8*r.limit) // a small limit moves by no more than a call or two
 	case !w.balanced() && w.length < 3*length:
 		return false
 	case r.doubt || r.deeper || !r.leading:
@@ -131,6 +132,8 @@ func (r *Rule) adjust(w *window) {
 		r.lift() // the limit may be the only thing amiss
 	case (doubt || routine) && r.now >= r.others.restUntil, doubt && r.capacity < r.best/2:
 		r.lead(w.inFlight(), doubt || farOff, w)
+	case r.target() > 1.25*r.limit+1: // until the new calls end, the old ones' latency would flatter it
+		r.change(r.target())
 	default:
 		r.limit = r.target()
 	}
@@ -145,18 +148,14 @@ func (r *Rule) trackCapacity(w *window, queueless, farOff bool) {
 		gain = 0.8
 	}
 	r.capacity += gain * (max(rate, cmp.Or(r.lastRate, r.capacity)) - r.capacity) // one slow window is no cause
-	r.boost = min(max(2*r.boost, leastBoost), 2)
-	switch {
-	case !queueless:
+	if queueless {
+		r.capacity, r.boost = max(r.capacity, rate*(1-w.noise())), min(max(2*r.boost, leastBoost, 0.3/r.limit), 2)
+	} else {
 		r.boost = 0
-	case r.failed: // it works again
-		r.capacity = max(r.capacity, rate, r.base.rate)
-	default:
-		r.capacity = max(r.capacity, rate*(1-w.noise()))
 	}
 	r.lastRate, r.failed, r.favour = rate, false, r.weighShare()
 	if r.best = max(r.best, r.capacity); r.favour < 0.8 { // it is meant to lose throughput
 		r.best = r.capacity
 	}
-	r.base.rate = max(r.base.rate, 0.8*r.capacity)
+	r.base.rate += 0.05 * (0.9*r.capacity - r.base.rate)
 }

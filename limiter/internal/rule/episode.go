@@ -11,6 +11,7 @@ type episode struct {
 	all, first window
 	number     float64 // the calls in flight after the first window
 	before     float64 // the throughput before it
+	allLate    float64 // the calls of the last windows in which none was quick
 	// The episode is cut into stretches, each to be compared with the last.
 	older, newer window
 	olderNumber  float64
@@ -51,11 +52,14 @@ func (r *Rule) watchEnds(w *window) {
 // seems to be stuck, or zero.
 func (r *Rule) saturation(e *episode, w *window) (capacity float64) {
 	flat, rise := e.flat(r.inFlight, w.latency()/2), w.latency()-e.first.latency()
+	// In a queue every call is late. On a route that is only slow, some still hurry through.
+	if e.allLate += w.count; w.fastest < max(r.base.latency, 0.55*w.latency()) {
+		e.allLate = 0
+	}
 	if r.inFlight < e.number+4+1.5*math.Sqrt(e.number) || rise < 0.05*e.first.latency() || e.all.count > 0.95*e.all.started {
 		return 0
 	}
-	// In a queue every call is late. On a route that is only slow, some still hurry through.
-	queued := w.fastest > max(r.base.latency, 0.55*w.latency()) && w.fastest-e.first.fastest > rise/2
+	queued := e.allLate >= 12 && w.fastest-e.first.fastest > rise/2
 	surged := r.base.surged(e.all.started, e.all.length) && r.inFlight > 2*r.pace.rate()*r.base.latency
 	drain := r.inFlight / r.pace.rate()
 	worthWaiting := drain < briefDrain || drain > 30*r.base.latency

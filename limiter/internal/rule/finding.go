@@ -26,7 +26,7 @@ func (r *Rule) find(w *window) finding {
 	f := finding{relieved, w.fairLatency(), max(w.spread(), r.base.spread) / math.Sqrt(w.count)}
 	cut, before := r.limit/r.entry, r.crowd.occupancy()
 	// In a queue, latency falls in step with the calls in flight.
-	inStep := cut < 0.85 && f.latency*(0.9+f.noise/2) < cut*r.turnover() && f.latency < 0.85*before
+	inStep := cut < 0.85 && f.latency*(1-0.25*(1-cut)+f.noise/2) < cut*r.turnover() && f.latency < 0.85*before
 	switch {
 	case r.groupKept(w, 0.25), inStep:
 		f.effect = saturated
@@ -51,17 +51,16 @@ func (r *Rule) sluggish() bool {
 	return slow && !r.awaitsOthers() && !r.excused(&w)
 }
 
-// excused reports whether a queue that is not the route's alone may have kept its
-// calls slow in w.
+// excused reports whether there was a queue even though the calls of w are slow.
 func (r *Rule) excused(w *window) bool {
 	givingWay := !r.usualLoad() && r.others.load.above(r.lowestClass()) > 0
-	return givingWay || r.crowd.crowded > 0 || r.groupKept(w, 0.5)
+	return givingWay || r.crowd.crowded > 0 || r.crowdFailed || r.failing(w) || r.groupKept(w, 0.5)
 }
 
 // groupKept reports whether the routes in trouble have together kept their throughput
 // in w, losing less than the given part of the share by which their load was cut. At
 // a shared bottleneck that is the sure sign of a queue, since each one's share swings.
 func (r *Rule) groupKept(w *window, part float64) bool {
-	cut := 1 - r.others.load.all()/r.entryLoad
+	cut := 1 - r.groupLoad()/r.entryLoad
 	return r.shared() && r.others.acquittedAt < r.probeStart && cut > 0.15 && w.groupWork/w.length > (1-part*cut)*r.crowd.groupWork/r.crowd.length
 }

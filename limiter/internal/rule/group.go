@@ -62,7 +62,7 @@ type membership struct {
 	reported   report
 	unreported float64 // calls ended
 	unit       float64 // the work that each counts for: the baseline as the trouble began
-	others     news    // as of the last exchange, which hands back any later restUntil or acquittedAt
+	others     news    // less this route, as of the last exchange, which hands back any later restUntil or acquittedAt
 }
 
 // Advise says whether the limit is only advice, which the calls do not obey. Such
@@ -96,8 +96,10 @@ func (r *Rule) exchange() {
 	if was.troubled {
 		r.window.groupWork += g.work - r.others.work
 	}
-	if r.others = g.news; !troubled {
-		r.others = news{}
+	r.others = news{}
+	if troubled {
+		r.others = g.news
+		r.others.add(r.reported, -1)
 	}
 }
 
@@ -127,7 +129,9 @@ func (r *Rule) report() report {
 func (r *Rule) groupProbing() bool { return r.others.leaders > 0 && r.now < r.others.probeUntil }
 
 // shared reports whether another route is in trouble too.
-func (r *Rule) shared() bool { return r.others.load.all() > r.reported.load }
+func (r *Rule) shared() bool { return r.others.load.all() > 0 }
+
+func (r *Rule) groupLoad() float64 { return r.others.load.all() + r.reported.load }
 
 // outranks reports whether a lower class is limited on another route.
 func (r *Rule) outranks() bool { return r.others.limited.below(r.lowestClass()) > 0 }

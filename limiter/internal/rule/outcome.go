@@ -28,15 +28,18 @@ func (r *Rule) record(took float64, outcome Outcome) {
 		r.started--
 		r.window.started--
 	case outcome == Ignored,
-		outcome == TimedOut && (b.weight == 0 || took < 2*b.latency), // a hopeless deadline
+		outcome == TimedOut && r.hopeless(took),
 		outcome == TimedOut && took > longPoll:
 		r.window.dropped += took / max(b.latency, took)
 		if r.draining || r.phase == measuring && r.now-took < r.probeStart {
 			r.progress = r.now // the queue from before the cut is moving
 		}
 	default:
-		if outcome != TimedOut {
-			b.slowest = max(b.slowest, took)
+		if r.lateStreak++; outcome != TimedOut {
+			b.slowest, r.lastServed = max(b.slowest, took), r.now
+			if took <= b.due() && b.settled {
+				r.lateStreak = 0
+			}
 		}
 		if r.progress, r.progressLoad = r.now, r.inFlight; took >= b.latency/10 {
 			r.shortcuts = 0
@@ -47,4 +50,14 @@ func (r *Rule) record(took float64, outcome Outcome) {
 		r.unreported++
 		r.window.sample(took, outcome == TimedOut)
 	}
+}
+
+// hopeless reports whether a call that timed out after so long never had a chance.
+// Only a route that serves other calls can tell, since its baseline may be wrong.
+func (r *Rule) hopeless(took float64) bool {
+	b := &r.base
+	if r.state != free {
+		return took < b.latency/2
+	}
+	return b.weight == 0 || took < b.latency/10 || took < 2*b.latency && r.now-r.lastServed < max(1, 4*b.latency)
 }

@@ -79,7 +79,7 @@ func (r *Rule) reviewPause() {
 		if r.overruled > 0 { // the route was not only slower after all
 			b.latency = min(b.latency, r.overruled)
 		}
-		r.suspect(ended/w.length, *w)
+		r.suspect(max(w.served(), b.rate/2), *w)
 	}
 }
 

@@ -28,6 +28,7 @@ type probe struct {
 	probeStart       float64
 	entry, entryLoad float64 // the calls in flight before the cut: the route's, and the group's
 	crowd            window  // the calls from before the cut until it had drained
+	crowdFailed      bool    // and they were timing out
 	nextProbe        float64
 }
 
@@ -46,7 +47,7 @@ func (r *Rule) lead(inFlight float64, doubt bool, before *window) {
 func (r *Rule) startProbe(inFlight float64, before *window) {
 	r.probe = probe{
 		phase: measuring, deeper: r.deeper, nextProbe: r.nextProbe,
-		probeStart: r.now, entry: inFlight, entryLoad: r.others.load.all(), crowd: *before,
+		probeStart: r.now, entry: inFlight, entryLoad: r.groupLoad(), crowd: *before,
 	}
 	limit := leastShare * inFlight
 	if !r.deeper {
@@ -66,7 +67,7 @@ func (r *Rule) reviewProbe() bool {
 	case r.doubt && !r.confirmed && r.sluggish():
 		r.endProbe(finding{unmoved, max(r.crowd.occupancy(), r.crowd.sum/max(r.crowd.count, 1)), 0})
 	case r.leading:
-		r.entryLoad = max(r.entryLoad, r.others.load.all())
+		r.entryLoad = max(r.entryLoad, r.groupLoad())
 		return false
 	case r.phase != steady && !probing:
 		r.phase = steady
@@ -88,7 +89,7 @@ func (r *Rule) reviewProbe() bool {
 // the group's load has not fallen half as much as this one's.
 func (r *Rule) awaitsOthers() bool {
 	return r.phase == measuring && r.now-r.probeStart < max(3*r.turnover(), 0.25) &&
-		r.shared() && r.others.load.all() > r.entryLoad*(1+r.limit/r.entry)/2
+		r.shared() && r.groupLoad() > r.entryLoad*(1+r.limit/r.entry)/2
 }
 
 func (r *Rule) endProbe(f finding) {
@@ -149,8 +150,9 @@ func (r *Rule) revise(f finding, w *window, slower bool) (again bool) {
 	case higher && !slower && b.settled && r.limit > 0.8*r.capacity*b.latency:
 		// The cut may have left a queue.
 	case lower, !b.settled, higher && (slower || b.guessed() || r.doubt && !r.shared()):
+		mayQueue := r.shared() && (higher || lower) || !b.settled && r.limit > 0.6*r.capacity*f.latency
 		b.guess(f.latency, w)
-		return slower || r.shared() && (higher || lower)
+		return slower || mayQueue
 	case f.latency < b.ceiling && !slower:
 		b.learn(w)
 		b.ceiling = min(b.ceiling, b.drifted())

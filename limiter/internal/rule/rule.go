@@ -43,6 +43,8 @@ type Rule struct {
 	classes      uint8   // those of the last window in which a call started
 	progress     float64 // when a call last ended, or the route was last idle
 	progressLoad float64 // the calls in flight then
+	lastServed   float64 // when one last ended in time
+	lateStreak   int     // calls in a row that were late or timed out
 	shortcuts    int     // calls in a row that ended far sooner than the baseline
 	window, last window
 	base         baseline

@@ -37,9 +37,15 @@ func (r *Rule) reviewStuck() {
 
 func (r *Rule) halved() float64 { return math.Ceil(max(r.limit/2, r.base.inFlight()/8, 2)) }
 
+// failing reports whether many calls of w timed out, and the others did little better.
+// If they are as quick as ever, as when one shard of several hangs, a limit cannot help.
+func (r *Rule) failing(w *window) bool {
+	return 3*w.timeouts > w.count && w.slowestServed < 1.2*w.timeLost/w.timeouts && r.lateStreak >= 16
+}
+
 // collapsed reports whether calls pile up until they time out.
 func (r *Rule) collapsed(w *window) bool {
-	return w.failing() && r.inFlight > 8+2*r.base.inFlight() &&
+	return r.failing(w) && r.inFlight > 8+2*r.base.inFlight() &&
 		r.inFlight < 2*w.started/w.length*w.timeLost/w.timeouts // or else more patient calls are under way
 }
 
@@ -56,7 +62,7 @@ func (r *Rule) backOff(w *window) {
 	case r.failed && w.timeouts == w.count:
 		r.stick(limit)
 	default:
-		r.confine(r.capacity)
+		r.confine(r.capacity * limit / r.limit)
 		r.change(limit)
 	}
 	r.failed = true

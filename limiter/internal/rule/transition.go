@@ -19,9 +19,10 @@ func (r *Rule) inTransition() bool {
 	switch w := &r.window; {
 	case r.draining && r.inFlight < r.limit+1:
 		r.crowd.add(w)
+		r.crowdFailed = r.crowdFailed || r.failing(&r.crowd)
 		r.window, r.transition = window{}, transition{drainedAt: r.now, drainedOf: r.started}
 	case r.draining:
-		if w.count >= 8 && w.started > w.count/2 && w.length > 10*w.latency() && !w.failing() {
+		if w.count >= 8 && w.started > w.count/2 && w.length > 10*w.latency() && 3*w.timeouts < w.count {
 			r.lift() // the limit is not being enforced, and the route is steady without it
 		}
 	case r.awaitsOthers():

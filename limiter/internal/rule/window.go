@@ -89,8 +89,3 @@ func (w *window) served() float64 { return (w.count - w.timeouts) / w.length }
 // throughput is the rate that Little's law gives. Unlike a count, it holds over
 // a short window when calls end in clumps.
 func (w *window) throughput() float64 { return w.inFlight() / w.latency() }
-
-// failing reports whether many calls timed out, and more patient ones did no better.
-func (w *window) failing() bool {
-	return 3*w.timeouts > w.count && w.slowestServed < 1.2*w.timeLost/w.timeouts
-}
