@@ -11,6 +11,8 @@ const (
 	leastSlack, slackShare = 0.003, 0.05
 	// A route that a lower class must give way to tolerates so many times its latency.
 	favouredHeadroom = 3
+	// The bounds of a route's favour.
+	leastFavour, mostFavour = 0.25, 6
 	// leastBoost is the extra room after one window that shows no queue.
 	leastBoost = 0.08
 )
@@ -21,7 +23,8 @@ type control struct {
 	best     float64 // the highest capacity since the last probe
 	lastRate float64 // the throughput of the last window
 	boost    float64 // extra room, doubled by each window that shows no queue
-	favour   float64 // a factor on the slack, by which routes settle their shares
+	favour   float64 // a factor on the queue that it tolerates, by which routes settle their shares
+	share    float64 // of its calls that it has capacity for, or zero if that is about all
 	room     float64 // the most that the processor has room for
 	// unused is how much of the limit has gone unused lately. By it, a whole number
 	// of calls averages out at a limit with a fraction.
@@ -56,7 +59,10 @@ func (r *Rule) headroom() float64 {
 		return favouredHeadroom
 	}
 	b := &r.base
-	return 1 + r.favour*min(max(leastSlack/b.latency, slackShare), 0.5) + min(0.04*b.spread+2*b.noise(), 0.5)
+	slack := max(leastSlack/b.latency, slackShare)
+	own := min(slack, 0.5) + min(0.04*b.spread+2*b.noise(), 0.5)
+	// A quick route must be able to stand in the queue that a slow one makes.
+	return 1 + min(r.favour, 1)*own + max(r.favour-1, 0)*slack
 }
 
 func (r *Rule) target() float64 {
@@ -153,7 +159,8 @@ func (r *Rule) trackCapacity(w *window, queueless, farOff bool) {
 	} else {
 		r.boost = 0
 	}
-	r.lastRate, r.failed, r.favour = rate, false, r.weighShare()
+	r.lastRate, r.failed = rate, false
+	r.weighShare()
 	if r.best = max(r.best, r.capacity); r.favour < 0.8 { // it is meant to lose throughput
 		r.best = r.capacity
 	}

@@ -13,15 +13,15 @@ import (
 type Group struct {
 	mu sync.Mutex
 	news
-	share byClass // of their calls that the limited routes serve, on average
 }
 
 // news is the state of the routes in trouble: those that are limited, slower than
 // their baseline, or yet to settle on one.
 type news struct {
-	load, limited byClass // their calls in flight, and how many of those are under a limit
-	work          float64 // the calls that they have ended, each weighed by its baseline
-	leaders       float64 // how many of them ask for a probe
+	load, limited  byClass // their calls in flight, and how many of those are under a limit
+	rivals, shares byClass // how many have more calls than they can serve, and the sum of the shares that they do
+	work           float64 // the calls that they have ended, each weighed by its baseline
+	leaders        float64 // how many of them ask for a probe
 
 	probeUntil, restUntil float64
 	probeLatency          float64 // the baseline of the last to ask; a far quicker route has no queue that it would notice
@@ -44,14 +44,16 @@ func sum(values []float64) (total float64) {
 
 // A report is a route's part of the news.
 type report struct {
-	troubled               bool
-	class                  int
-	load, limited, leading float64
+	troubled                      bool
+	class                         int
+	load, limited, share, leading float64
 }
 
 func (n *news) add(p report, sign float64) {
 	n.load[p.class] += sign * p.load
 	n.limited[p.class] += sign * p.limited
+	n.rivals[p.class] += sign * math.Ceil(p.share)
+	n.shares[p.class] += sign * p.share
 	n.leaders += sign * p.leading
 }
 
@@ -118,7 +120,7 @@ func (r *Rule) report() report {
 	if r.state == free { // calls that never end, such as long polls, stand in no queue
 		p.load = min(p.load, math.Ceil(2*r.last.sum/max(r.last.length, 1e-6)))
 	} else {
-		p.limited = p.load
+		p.limited, p.share = p.load, r.share
 	}
 	if r.leading {
 		p.leading = 1
@@ -136,16 +138,18 @@ func (r *Rule) groupLoad() float64 { return r.others.load.all() + r.reported.loa
 // outranks reports whether a lower class is limited on another route.
 func (r *Rule) outranks() bool { return r.others.limited.below(r.lowestClass()) > 0 }
 
-// weighShare returns a factor on the route's slack. The less of its calls it serves
-// beside the others of its class, the longer the queue that it may join, which at
-// a shared bottleneck evens out the shares.
-func (r *Rule) weighShare() float64 {
-	g, share := r.group, r.servedShare()
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	mean := &g.share[r.lowestClass()]
-	if *mean += 0.1 * (share - *mean); !r.shared() {
-		return 1
+// weighShare moves the route's favour. While it serves less of its calls than the
+// others of its class, it tolerates an ever longer queue and they a shorter one,
+// which at a shared bottleneck evens out the shares.
+func (r *Rule) weighShare() {
+	r.share = 0
+	if !r.usualLoad() {
+		r.share = r.servedShare()
 	}
-	return min(max(math.Pow(*mean/share, 4), 0.25), 3)
+	class := r.lowestClass()
+	if rivals := r.others.rivals[class]; rivals > 0 && r.share > 0 {
+		r.favour = min(max(math.Pow(r.favour, 0.95)*r.others.shares[class]/rivals/r.share, leastFavour), mostFavour)
+	} else {
+		r.favour = math.Sqrt(r.favour)
+	}
 }
