@@ -105,12 +105,25 @@ func (c Cell) planned() bool {
 	}
 }
 
+// runs says how often the cell is run. The machine's speed drifts by more than
+// the margin of a goodput target, so those that depend on it get three runs.
+func (c Cell) runs() int {
+	processorBound := []string{"cpu", "cpu-tiny", "cpu-io", "io-cpu", "cpu-mix", "query-render"}
+	if c.Contender == spillway && slices.Contains(processorBound, c.Workload) && slices.Contains([]string{surge, cold, tenfold}, c.Scenario.Name) {
+		return 3
+	}
+	return 1
+}
+
+// Length is how long the cell's load lasts, over all its runs.
+func (c Cell) Length() time.Duration { return time.Duration(c.runs()) * c.Scenario.Length() }
+
 // plotted names the contenders that the plots show.
 func plotted() []string {
 	return []string{none, "failsafe-tuned", "gcl-tuned", "aegis-tuned", "go-zero-tuned", spillway}
 }
 
-// shortened trims a surge so that the full plan takes well under an hour.
+// shortened trims a surge so that the full plan takes under an hour.
 // Peers keep the whole surge, and what is plotted keeps everything.
 func (c Cell) shortened() Cell {
 	s := &c.Scenario

@@ -1,9 +1,11 @@
 package overload
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/zeromicro/go-zero/core/logx"
@@ -50,7 +52,7 @@ type Lab struct {
 
 // Run runs one cell and stores its result.
 func (l Lab) Run(ctx context.Context, cell Cell) (Result, error) {
-	run := l.runOpenLoop
+	run := l.runMedian
 	if cell.Scenario.Name == empty {
 		run = l.runEmpty
 	}
@@ -59,6 +61,19 @@ func (l Lab) Run(ctx context.Context, cell Cell) (Result, error) {
 		return result, fmt.Errorf("%s %s %s: %w", cell.Workload, cell.Contender, cell.Scenario.Name, err)
 	}
 	return result, l.Store.put(resultKey(cell.Workload, cell.Contender, cell.Scenario.Name), result)
+}
+
+// runMedian runs the cell as often as the plan says, and keeps the run with the median goodput.
+func (l Lab) runMedian(ctx context.Context, cell Cell) (Result, error) {
+	results := make([]Result, cell.runs())
+	for i := range results {
+		var err error
+		if results[i], err = l.runOpenLoop(ctx, cell); err != nil {
+			return Result{}, err
+		}
+	}
+	slices.SortFunc(results, func(a, b Result) int { return cmp.Compare(a.During.Goodput, b.During.Goodput) })
+	return results[len(results)/2], nil
 }
 
 func (l Lab) runOpenLoop(ctx context.Context, cell Cell) (Result, error) {

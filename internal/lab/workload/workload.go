@@ -50,15 +50,18 @@ func All() []Workload {
 		{"three-queries", "0.2 ms of work, then three turns of 6 ms in one pool of 20", 20, only(Steps(
 			Compute(200*us), query, query, query,
 		))},
+		{"five-methods", "five methods of log-normal time (means 4 to 40 ms, sigma 0.4), called 8:4:2:1:1, in one pool of 16", 16, sharing(16,
+			Method{8, WaitLogNormal(4*ms, 0.4)}, Method{4, WaitLogNormal(8*ms, 0.4)}, Method{2, WaitLogNormal(15*ms, 0.4)},
+			Method{1, WaitLogNormal(25*ms, 0.4)}, Method{1, WaitLogNormal(40*ms, 0.4)},
+		)},
 
 		// The shedder was not tuned on these. To tune on one is to need a new one.
 		{"query-render", "held out: 0.3 ms of work, log-normal time (mean 8 ms, sigma 0.5) in a pool of 32, 0.9 ms of work", 10, only(Steps(
 			Compute(300*us), Pool(32, WaitLogNormal(8*ms, 0.5)), Compute(900*us),
 		))},
 		{"lock", "held out: a 15 ms wait, then 2 ms under one lock", 8, only(Steps(Wait(15*ms), Pool(1, Wait(2*ms))))},
-		{"five-methods", "held out: five methods of log-normal time (means 4 to 40 ms, sigma 0.4), called 8:4:2:1:1, in one pool of 16", 16, sharing(16,
-			Method{8, WaitLogNormal(4*ms, 0.4)}, Method{4, WaitLogNormal(8*ms, 0.4)}, Method{2, WaitLogNormal(15*ms, 0.4)},
-			Method{1, WaitLogNormal(25*ms, 0.4)}, Method{1, WaitLogNormal(40*ms, 0.4)},
+		{"reads-reports", "held out: three methods of log-normal time (means 3, 12 and 45 ms, sigma 0.5), called 12:5:1, in one pool of 10", 10, sharing(10,
+			Method{12, WaitLogNormal(3*ms, 0.5)}, Method{5, WaitLogNormal(12*ms, 0.5)}, Method{1, WaitLogNormal(45*ms, 0.5)},
 		)},
 	}
 }

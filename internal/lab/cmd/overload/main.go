@@ -110,8 +110,8 @@ func (o *options) do(verb string) error {
 func list(cells []overload.Cell) {
 	var total time.Duration
 	for _, c := range cells {
-		fmt.Printf("%-9s %-15s %-10s %v\n", c.Workload, c.Contender, c.Scenario.Name, c.Scenario.Length())
-		total += c.Scenario.Length()
+		fmt.Printf("%-13s %-15s %-10s %v\n", c.Workload, c.Contender, c.Scenario.Name, c.Length())
+		total += c.Length()
 	}
 	fmt.Printf("%d cells, %v of load\n", len(cells), total)
 }
