@@ -87,6 +87,8 @@ func (s *guardedStream) Header() (metadata.MD, error) {
 	header, err := s.ClientStream.Header()
 	if header != nil {
 		s.hear()
+	} else {
+		s.linger()
 	}
 	return header, err
 }
@@ -99,10 +101,17 @@ func (s *guardedStream) SendMsg(m any) error {
 		return nil
 	case err != io.EOF: //nolint:errorlint // An error that wraps io.EOF is a failure.
 		return s.failed(err)
-	case over(s.ctx):
-		s.blocked.Add(1) // for OnFinish, which may come after this returns
 	}
+	s.linger()
 	return io.EOF
+}
+
+// linger keeps a caller whose context ended its wait counted as blocked, for
+// OnFinish, which may come after it has returned.
+func (s *guardedStream) linger() {
+	if over(s.ctx) {
+		s.blocked.Add(1)
+	}
 }
 
 func (s *guardedStream) RecvMsg(m any) error {
@@ -213,6 +222,7 @@ func (s *guardedStream) old() bool {
 }
 
 func (s *guardedStream) end(e ending) {
+	unread := s.blocked.Load() == 0 // once the end is claimed, a reader may leave
 	if !s.claimEnd(e) {
 		return
 	}
@@ -233,7 +243,7 @@ func (s *guardedStream) end(e ending) {
 		cut := code == codes.Unavailable || code == codes.Internal && len(e.trailer) == 0
 		// grpc blames the deadline for a stream that nobody was reading, even one
 		// that the server had completed.
-		excused := cut && old || code == codes.DeadlineExceeded && s.blocked.Load() == 0
+		excused := cut && old || code == codes.DeadlineExceeded && unread
 		s.call.fail(s.ctx, e, excused)
 	}
 }

@@ -51,6 +51,7 @@ func TestClientStreamEndings(t *testing.T) {
 		"connection closed":      {hangs, func(r *clientRig, _ chat, _ func()) { _ = r.conn.Close() }, oneNeutral},
 		"completed, never read":  {succeeds, func(*clientRig, chat, func()) { time.Sleep(time.Hour) }, oneNeutral},
 		"only Header is read":    {failsWith(codes.Internal), func(_ *clientRig, s chat, _ func()) { _, _ = s.Header() }, oneFailed},
+		"Header times out":       {hangs, func(_ *clientRig, s chat, _ func()) { _, _ = s.Header() }, oneFailed},
 		"Send fails locally": {hangs, func(r *clientRig, s chat, _ func()) {
 			assert.Error(r.t, s.SendMsg("no message"))
 		}, oneNeutral},
