@@ -355,17 +355,19 @@ func TestHeadersAndTrailersOfTheHandlerArrive(t *testing.T) {
 }
 
 // Plain gRPC lets a client send a batch before it reads any reply.
+func sendBack(stream *serverStream) error {
+	for m, err := range flow.Messages(stream) {
+		if err != nil || stream.Send(m) != nil {
+			return err
+		}
+	}
+	return nil
+}
+
 func TestSendingABatchBeforeReceivingDoesNotDeadlock(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		r := both(credits).start(t)
-		r.handle(func(stream *serverStream) error {
-			for m, err := range flow.Messages(stream) {
-				if err != nil || stream.Send(m) != nil {
-					return err
-				}
-			}
-			return nil
-		})
+		r.handle(sendBack)
 		stream := r.open(t.Context(), chat)
 		require.NoError(t, (&flood{size: 100, last: 2000}).run(stream))
 		require.NoError(t, stream.CloseSend())
@@ -379,14 +381,7 @@ func TestEachBatchHasTheRoomOfTheFirst(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		const batch = 100
 		r := both(credits).start(t)
-		r.handle(func(stream *serverStream) error {
-			for m, err := range flow.Messages(stream) {
-				if err != nil || stream.Send(m) != nil {
-					return err
-				}
-			}
-			return nil
-		})
+		r.handle(sendBack)
 		stream := r.open(t.Context(), chat)
 		for range 10 {
 			require.NoError(t, (&flood{size: 1000, last: batch}).run(stream))
