@@ -32,6 +32,7 @@ type Shedder struct {
 	maxWait  atomic.Int64
 	budget   queue.Budget
 	group    rule.Group
+	common   section
 	total    slots
 	bounded  atomic.Bool // total has a limit
 	gate     gate
@@ -42,6 +43,7 @@ type Shedder struct {
 // NewShedder returns a shedder, or an error that names every bad field.
 func NewShedder(cfg ShedderConfig) (*Shedder, error) {
 	s := &Shedder{epoch: time.Now()}
+	s.common.init(s)
 	s.total.init(s)
 	s.gate.init(s)
 	if err := s.Update(cfg); err != nil {

@@ -4,28 +4,27 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"sync/atomic"
 	"time"
-
-	"github.com/spillway/spillway/limiter/internal/rule"
 )
 
 // A Route is one kind of call to a [Shedder], such as one method. Each has its
 // own limit, so one that is stuck on its dependency does not hold up the others.
 // It is safe for concurrent use.
 type Route struct {
-	slots   // its lock guards the rest
-	rule    rule.Rule
-	fixed   int
-	watched bool // a review is due
+	section // its lock guards the rest
 	stats   RouteStats
 	// credit is how many calls have been served and not yet matched by one that
 	// Observe let pass.
 	credit int
+
+	waitingInCommon atomic.Int32
 }
 
 // RouteStats is the state of a [Route].
 type RouteStats struct {
-	// Limit is the limit in force. It is zero while the route needs none.
+	// Limit is the limit in force. It is zero while the route needs none. Routes
+	// that queue at one bottleneck share a limit, and each reports the whole of it.
 	Limit    int
 	InFlight int
 	Peak     int // the highest InFlight so far
@@ -39,7 +38,7 @@ type RouteStats struct {
 // NewRoute adds a route, or returns an error that names every bad field. The
 // shedder keeps no reference to it.
 func (s *Shedder) NewRoute(cfg RouteConfig) (*Route, error) {
-	r := &Route{rule: rule.New(&s.group)}
+	r := new(Route)
 	r.init(s)
 	if err := r.Update(cfg); err != nil {
 		return nil, err
@@ -64,10 +63,11 @@ func (r *Route) Stats() RouteStats {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	stats := r.stats
-	if r.fixed > 0 || r.limit < routeCeiling {
-		stats.Limit = r.limit
+	stats.Limit = r.limitInForceLocked()
+	if r.rule.Joined() && r.fixed == 0 {
+		r.inCommon(func(c *section) { stats.Limit = c.limitInForceLocked() })
 	}
-	stats.Waiting = r.queue.Len()
+	stats.Waiting = r.queue.Len() + int(r.waitingInCommon.Load())
 	stats.Baseline = r.rule.Baseline()
 	return stats
 }
@@ -85,25 +85,35 @@ func (r *Route) Acquire(ctx context.Context, call Call) (RoutePermit, error) {
 	direct := s.gate.open(now, call.Waited)
 
 	r.mu.Lock()
-	r.rule.Advise(r.fixed > 0)
+	r.arriveLocked(now, r.fixed > 0)
 	taken, bounded := r.takeLocked(), s.bounded.Load() && !call.Stream
-	if taken && direct && (!bounded || s.total.take()) {
+	if taken && direct && !r.rule.Joined() && (!bounded || s.total.take()) {
 		defer r.mu.Unlock()
 		return r.startLocked(now, now, call, bounded), nil
 	}
 	if !taken {
-		r.rule.Held(now)
-		r.reviewLocked(now)
-		r.watchLocked()
+		r.holdLocked(now)
 	}
 	wait, least := r.rule.Forecast()
+	if r.rule.Joined() {
+		r.inCommon(func(c *section) {
+			commonWait, _ := c.rule.Forecast()
+			wait = max(wait, commonWait)
+		})
+	}
 	if taken {
 		r.held-- // the user's code runs next, and may panic
 	}
 	r.mu.Unlock()
 	t := s.newTicket(ctx, call, wait, least)
 	defer s.recycle(t)
-	return r.wait(ctx, call, t, bounded)
+	return r.wait(ctx, call, t, direct, bounded)
+}
+
+func (r *Route) arriveLocked(now time.Duration, advisory bool) {
+	if r.rule.Arrive(now, advisory); r.rule.Restless() {
+		r.regroupLocked(now)
+	}
 }
 
 func (r *Route) startLocked(now, since time.Duration, call Call, bounded bool) RoutePermit {
@@ -124,7 +134,6 @@ func (r *Route) end(p *RoutePermit, outcome Outcome) {
 	}
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	r.held--
 	r.stats.InFlight--
 	took := now - p.start
 	if outcome == Success {
@@ -132,17 +141,12 @@ func (r *Route) end(p *RoutePermit, outcome Outcome) {
 		r.stats.Latency += (took - r.stats.Latency) / 32
 		r.credit = min(r.credit+1, r.limit)
 	}
-	if r.rule.Late(took) && r.shedder.runQueue.behind(now) {
-		r.rule.Crowded()
+	if r.rule.Joined() {
+		r.inCommon(func(c *section) { c.endLocked(now, took, outcome) })
 	}
-	r.rule.End(now, took, rule.Outcome(outcome))
-	r.relimitLocked(now)
-}
-
-func (r *Route) relimitLocked(now time.Duration) {
-	r.limit = cmp.Or(r.fixed, min(r.rule.Limit(), routeCeiling))
-	r.patient = r.fixed == 0 && r.rule.Unsure()
-	r.fillLocked(now)
+	if r.endLocked(now, took, outcome); r.rule.Restless() {
+		r.regroupLocked(now)
+	}
 }
 
 // A RoutePermit is the right to run one call. It must not be copied once in use.

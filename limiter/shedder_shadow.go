@@ -17,7 +17,7 @@ func (r *Route) Observe(call Call) (p RoutePermit, wouldShed bool) {
 
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	r.rule.Advise(true)
+	r.arriveLocked(now, true)
 	full := r.held >= r.limit
 	r.held++
 	if full {

@@ -88,6 +88,9 @@ func (b *baseline) replace(w *window) {
 // noise is the standard error of the latency, as a share of it.
 func (b *baseline) noise() float64 { return b.spread / math.Sqrt(b.weight) }
 
+// square is the mean of the squared latency.
+func (b *baseline) square() float64 { return b.latency * b.latency * (1 + b.spread*b.spread) }
+
 // comparable reports whether w is long enough to compare with the baseline.
 func (b *baseline) comparable(w *window) bool {
 	return w.count >= min(6+8*b.spread*b.spread, 64) && w.length >= max(0.004, b.latency/10) ||
@@ -103,10 +106,9 @@ func (b *baseline) inflated(w *window) bool {
 func (b *baseline) due() float64 { return b.latency*(1.1+3*b.spread) + 0.002 }
 
 // surged reports whether so many calls in so long are more than usual.
-func (b *baseline) surged(calls, length float64) bool {
-	usual := b.rate * length
-	return calls > 1.25*usual+3*math.Sqrt(usual)
-}
+func (b *baseline) surged(calls, length float64) bool { return surged(calls, b.rate*length) }
+
+func surged(calls, usual float64) bool { return calls > 1.25*usual+3*math.Sqrt(usual) }
 
 // inFlight is the usual number of calls in flight.
 func (b *baseline) inFlight() float64 { return b.rate * b.latency }

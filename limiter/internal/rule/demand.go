@@ -48,6 +48,10 @@ type onset struct {
 	calm       int
 }
 
+func (o *onset) merge(other onset, rate float64) {
+	o.until, o.usualRate, o.from = max(o.until, other.until), o.usualRate+rate, max(o.from, other.from)
+}
+
 // over counts a call that was held, and reports whether the surge has ended.
 func (o *onset) over(now float64) bool {
 	usual := (now - o.from) * o.usualRate

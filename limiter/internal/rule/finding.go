@@ -45,8 +45,8 @@ func (r *Rule) sluggish() bool {
 	}
 	ended, before := w.ended(), r.crowd.occupancy()
 	slow := w.length > before && w.area > 0.8*before*(ended+math.Sqrt(ended)+1)
-	if r.draining {
-		slow = !r.shared() && w.length > r.turnover() && ended+2*math.Sqrt(ended) < w.length*r.capacity/2
+	if r.draining { // the calls left over under a common rule are mostly those of its slowest routes
+		slow = !r.shared() && r.members == 0 && w.length > r.turnover() && ended+2*math.Sqrt(ended) < w.length*r.capacity/2
 	}
 	return slow && !r.awaitsOthers() && !r.excused(&w)
 }
@@ -54,7 +54,8 @@ func (r *Rule) sluggish() bool {
 // excused reports whether there was a queue even though the calls of w are slow.
 func (r *Rule) excused(w *window) bool {
 	givingWay := !r.usualLoad() && r.others.load.above(r.lowestClass()) > 0
-	return givingWay || r.crowd.crowded > 0 || r.crowdFailed || r.failing(w) || r.groupKept(w, 0.5)
+	tooSoon := r.others.uncut > 0 && r.now-r.probeStart < 0.25
+	return givingWay || tooSoon || r.crowd.crowded > 0 || r.crowdFailed || r.failing(w) || r.groupKept(w, 0.5)
 }
 
 // groupKept reports whether the routes in trouble have together kept their throughput

@@ -18,15 +18,18 @@ type Group struct {
 // news is the state of the routes in trouble: those that are limited, slower than
 // their baseline, or yet to settle on one.
 type news struct {
-	load, limited  byClass // their calls in flight, and how many of those are under a limit
-	rivals, shares byClass // how many have more calls than they can serve, and the sum of the shares that they do
-	work           float64 // the calls that they have ended, each weighed by its baseline
-	leaders        float64 // how many of them ask for a probe
+	load, limited   byClass // their calls in flight, and how many of those are under a limit
+	rivals, shares  byClass // how many have more calls than they can serve, and the sum of the shares that they do
+	surging, surges byClass // how many have surged, and the sum of the factors
+	uncut           float64 // how many of those have yet to bring their calls in flight down
+	delays          delays  // of the calls that those have ended; until commonUntil, only under the common rule
+	work            float64 // the calls that they have ended, each weighed by its baseline
+	leaders         float64 // how many of them ask for a probe
 
-	probeUntil, restUntil float64
-	probeLatency          float64 // the baseline of the last to ask; a far quicker route has no queue that it would notice
-	acquittedAt           float64 // when one of them last proved to be only slower
-	deepenedAt            float64 // when one of them last cut again because a queue was left
+	probeUntil, restUntil, commonUntil float64
+	probeLatency                       float64 // the baseline of the last to ask; a far quicker route has no queue that it would notice
+	acquittedAt                        float64 // when one of them last proved to be only slower
+	deepenedAt                         float64 // when one of them last cut again because a queue was left
 }
 
 type byClass [8]float64
@@ -44,9 +47,9 @@ func sum(values []float64) (total float64) {
 
 // A report is a route's part of the news.
 type report struct {
-	troubled                      bool
-	class                         int
-	load, limited, share, leading float64
+	troubled                                    bool
+	class                                       int
+	load, limited, share, surge, uncut, leading float64
 }
 
 func (n *news) add(p report, sign float64) {
@@ -54,6 +57,9 @@ func (n *news) add(p report, sign float64) {
 	n.limited[p.class] += sign * p.limited
 	n.rivals[p.class] += sign * math.Ceil(p.share)
 	n.shares[p.class] += sign * p.share
+	n.surging[p.class] += sign * min(p.surge, 1)
+	n.surges[p.class] += sign * p.surge
+	n.uncut += sign * p.uncut
 	n.leaders += sign * p.leading
 }
 
@@ -62,25 +68,38 @@ type membership struct {
 	group      *Group
 	advisory   bool
 	reported   report
-	unreported float64 // calls ended
+	unreported delays  // calls ended
 	unit       float64 // the work that each counts for: the baseline as the trouble began
 	others     news    // less this route, as of the last exchange, which hands back any later restUntil or acquittedAt
 }
-
-// Advise says whether the limit is only advice, which the calls do not obey. Such
-// a route cannot take part in the probes of its group.
-func (r *Rule) Advise(advisory bool) { r.advisory = advisory }
 
 // exchange brings the group and the route up to date with each other. A healthy
 // route stays out of it, and so takes no lock that others do.
 func (r *Rule) exchange() {
 	was, ended, troubled := r.reported, r.unreported, r.troubled()
-	if r.unreported = 0; !troubled && !was.troubled {
+	if r.unreported = (delays{}); !troubled && !was.troubled {
 		r.unit = r.base.latency
 		return
 	}
-	r.reported, r.unit = r.report(), cmp.Or(r.unit, r.base.latency)
+	if !was.troubled || r.state == free && r.usualRate == 0 && r.base.rate > 0 {
+		r.beginKinship()
+	}
+	if r.factor = 0; troubled && r.members == 0 {
+		r.factor = r.surgeFactor()
+	}
+	r.reported, r.unit = r.report(troubled), cmp.Or(r.unit, r.base.latency)
+	heard := r.others
+	told := r.tell(was, ended)
+	if !was.troubled {
+		heard = told
+	}
+	r.window.groupWork += told.work - heard.work
+	r.compare(ended, told.delays.minus(heard.delays))
+}
 
+// tell replaces the route's last report and adds the calls that it has ended. It
+// returns the news, less the delays of those calls.
+func (r *Rule) tell(was report, ended delays) (told news) {
 	g := r.group
 	g.mu.Lock()
 	defer g.mu.Unlock()
@@ -93,34 +112,54 @@ func (r *Rule) exchange() {
 	}
 	g.add(was, -1)
 	g.add(r.reported, 1)
-	g.work += ended * r.unit
 	g.restUntil, g.acquittedAt = max(g.restUntil, r.others.restUntil), max(g.acquittedAt, r.others.acquittedAt)
-	if was.troubled {
-		r.window.groupWork += g.work - r.others.work
+	if r.state == joined {
+		g.commonUntil = r.now + 0.2
+	} else if r.reported.load > 0 || was.load > 0 {
+		g.work += ended.count * r.unit
+	}
+	told = g.news
+	if r.factor > 0 && (r.state == joined || r.now > g.commonUntil) {
+		g.delays = g.delays.plus(ended)
 	}
 	r.others = news{}
-	if troubled {
+	if r.reported.troubled {
 		r.others = g.news
 		r.others.add(r.reported, -1)
 	}
+	return told
 }
 
 func (r *Rule) troubled() bool {
 	if r.advisory || r.state == stuck {
 		return false
 	}
-	return r.state != free || r.episode.all.count > 0 || !r.base.settled && r.base.weight > 0 && r.inFlight > 0
+	return r.state != free || r.slowed() || r.swelling && r.inFlight > r.base.inFlight()+1 ||
+		r.factor > 0 && r.now < r.others.commonUntil
 }
 
-func (r *Rule) report() report {
-	if !r.troubled() {
+// slowed reports whether a route with no limit is slower than its baseline, or yet to settle on one.
+func (r *Rule) slowed() bool {
+	return r.episode.all.count > 0 || !r.base.settled && r.base.weight > 0 && r.inFlight > 0
+}
+
+func (r *Rule) report(troubled bool) report {
+	if !troubled {
 		return report{}
 	}
-	p := report{troubled: true, class: r.lowestClass(), load: r.inFlight}
-	if r.state == free { // calls that never end, such as long polls, stand in no queue
-		p.load = min(p.load, math.Ceil(2*r.last.sum/max(r.last.length, 1e-6)))
-	} else {
-		p.limited, p.share = p.load, r.share
+	p := report{troubled: true, class: r.lowestClass()}
+	if r.inFlight > 0 || r.waiting > 0 { // or else this may be its last report
+		p.share, p.surge = r.share, r.factor
+	}
+	switch {
+	case r.state == joined: // the common rule reports its calls
+	case r.state != free:
+		p.load, p.limited = r.inFlight, r.inFlight
+	case r.slowed(): // calls that never end, such as long polls, stand in no queue
+		p.load = min(r.inFlight, math.Ceil(2*r.last.sum/max(r.last.length, 1e-6)))
+	}
+	if p.surge > 0 && (r.state == free && r.swelling || r.state == paused && r.overruled == 0 || r.draining) {
+		p.uncut = 1
 	}
 	if r.leading {
 		p.leading = 1

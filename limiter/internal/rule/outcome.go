@@ -47,7 +47,7 @@ func (r *Rule) record(took float64, outcome Outcome) {
 		if r.state == limited && outcome != TimedOut {
 			took = min(took, r.now-r.drainedAt+b.latency) // the rest was in a queue that has gone
 		}
-		r.unreported++
+		r.unreported = delays{1, took - b.latency}
 		r.window.sample(took, outcome == TimedOut)
 	}
 }

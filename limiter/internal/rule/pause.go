@@ -15,6 +15,7 @@ const (
 type surge struct {
 	// When the calls in flight were last as usual, and how many had started by then.
 	calmAt, calmStarted float64
+	swelling            bool // more calls have started since then than chance explains
 	// The calls in flight that the route has lately shown room for.
 	coped, copedAt float64
 	// cleared is the calls in flight when a limit was found needless, until the
@@ -34,11 +35,11 @@ func (r *Rule) Pausing() bool {
 func (r *Rule) watchStarts() {
 	b, usual := &r.base, r.base.inFlight()
 	if r.inFlight <= usual+1 {
-		r.calmAt, r.calmStarted = r.now, r.started
+		r.calmAt, r.calmStarted, r.swelling = r.now, r.started, false
 		return
 	}
-	if r.inFlight >= growth*usual+chance && b.settled && r.cleared == 0 &&
-		r.inFlight >= r.copedWith() && b.surged(r.started-r.calmStarted, r.now-r.calmAt) {
+	r.swelling = b.settled && r.cleared == 0 && b.surged(r.started-r.calmStarted, r.now-r.calmAt)
+	if r.swelling && r.inFlight >= growth*usual+chance && r.inFlight >= r.copedWith() {
 		r.pause(r.inFlight)
 		r.onset = onset{until: r.now + max(0.3, 6*b.latency), usualRate: b.rate, from: r.now}
 	}
@@ -61,6 +62,7 @@ func (r *Rule) reviewPause() {
 		expected /= favouredHeadroom
 	}
 	room, overdue := ended >= 0.75*expected, w.length > max(8*b.latency, 0.04)
+	alone := r.overruled > 0 || r.others.surging.all() == 0 // or else it may be in the queue of the others
 
 	switch {
 	case r.crowdedOut(w):
@@ -69,12 +71,12 @@ func (r *Rule) reviewPause() {
 		r.grow()
 	case w.length < b.latency*(1.1+min(b.spread, 0.5)), r.overruled > 0 && w.length < 2*b.latency: // they may yet end in a clump
 	case w.inFlight() < r.limit/2, // the surge is over
-		w.length > max(2*b.latency, 0.02) && ended+1.5 < usual/2, // saturation does not lower the throughput
-		overdue && (w.count < 4 || r.inFlight < r.limit-1):
+		w.length > max(2*b.latency, 0.02) && ended+1.5 < usual/2 && alone, // saturation does not lower the throughput
+		overdue && (w.count < 4 && alone || r.inFlight < r.limit-1):
 		r.clear()
 	// A throughput no higher than usual may be that of slower calls, so it takes longer to believe.
 	case w.count >= 8 && (ended > 1.3*usual || ended > r.limit) && expected-ended > 3*math.Sqrt(expected),
-		w.count >= 2 && ended > 0.75*usual && r.groupProbing(),
+		w.count >= 2 && ended > 0.75*usual && r.groupProbing() && expected-ended > 2*math.Sqrt(expected),
 		overdue:
 		if r.overruled > 0 { // the route was not only slower after all
 			b.latency = min(b.latency, r.overruled)

@@ -16,6 +16,9 @@
 // Under a limit, only probes move the baseline. This is the idea of TCP BBR's
 // PROBE_RTT, with a milder cut, and made on doubt as well as by the clock.
 //
+// Routes may share a bottleneck. They probe together (group.go), and those that
+// prove to wait in one queue (kinship.go) go under one limit (common.go).
+//
 // Times are offsets from any fixed instant. Inside the package they are in seconds.
 package rule
 
@@ -33,6 +36,7 @@ const (
 	paused               // a limit for one latency, to see how a surge is taken
 	limited              // a limit that follows the capacity
 	stuck                // a limit until a call is served again
+	joined               // no limit of its own, since the common one applies
 )
 
 // A Rule is not safe for concurrent use.
@@ -58,6 +62,11 @@ type Rule struct {
 	demand          // while not
 	control         // while limited
 	stall           // while stuck
+	kinship         // while in trouble
+
+	// Only the common rule has these.
+	members int
+	mix     mix
 }
 
 // New returns the rule of a route that may share a bottleneck with the others
@@ -67,7 +76,7 @@ func New(group *Group) Rule { return Rule{membership: membership{group: group}} 
 // Limit returns how many calls may run at once, or [math.MaxInt] for any number.
 func (r *Rule) Limit() int {
 	switch {
-	case r.state == free:
+	case r.state == free, r.state == joined:
 		return math.MaxInt
 	case r.trying:
 		return int(max(r.limit, r.inFlight+1))
@@ -92,7 +101,7 @@ func (r *Rule) Baseline() time.Duration { return duration(r.base.latency) }
 func (r *Rule) Forecast() (wait, least time.Duration) {
 	b := &r.base
 	wait, least = 3*r.Baseline(), duration(b.latency*max(1-b.spread, 0.1))
-	if r.state != free && !r.confirmed && !r.failed { // the calls may be far slower than the baseline
+	if r.state != free && r.state != joined && !r.confirmed && !r.failed { // the calls may be far slower than the baseline
 		wait = duration(max(longPoll, 30*b.latency))
 	}
 	return wait, least
@@ -105,7 +114,8 @@ func (r *Rule) Start(now, since time.Duration, class int) {
 		r.window = window{}
 	}
 	if r.inFlight == 0 {
-		r.wake()
+		r.expire()
+		r.progress, r.progressLoad = r.now, 0
 	}
 	r.lastTry, r.trying = r.now, false
 	r.started++
@@ -120,12 +130,11 @@ func (r *Rule) Start(now, since time.Duration, class int) {
 	r.exchange()
 }
 
-// wake notes the first call after a rest, however short.
-func (r *Rule) wake() {
+// expire lifts the limit of a route with no call in flight, if it has long been so.
+func (r *Rule) expire() {
 	if r.state == limited && r.now-r.progress > r.patience() {
 		r.lift()
 	}
-	r.progress, r.progressLoad = r.now, 0
 }
 
 // End notes the end of a call.
@@ -146,6 +155,7 @@ func (r *Rule) End(now, latency time.Duration, outcome Outcome) {
 		r.steer()
 	case stuck:
 		r.reviewStuck()
+	case joined:
 	}
 }
 
@@ -157,7 +167,7 @@ func (r *Rule) Review(now time.Duration, waiting int) {
 	r.exchange()
 
 	switch r.state {
-	case free:
+	case free, joined:
 	case paused:
 		r.reviewPause()
 	case limited:
