@@ -81,6 +81,11 @@ func (s *simServer) methodWithLimit(limit int, work loadtest.Work) simMethod {
 	if s.shedder != nil {
 		route = newRoute(s.t, s.shedder, limit)
 	}
+	return s.methodOn(route, work)
+}
+
+// methodOn serves work behind route, or bare if that is nil.
+func (s *simServer) methodOn(route *limiter.Route, work loadtest.Work) simMethod {
 	return func(call limiter.Call) loadtest.Work {
 		return func(ctx context.Context) error {
 			arrived, call := time.Now(), call

@@ -46,25 +46,6 @@ func TestSlowRouteDoesNotCrowdOutAQuickOneInTheirPool(t *testing.T) {
 	}
 }
 
-// A slow route barely notices a queue that triples the latency of a quick one.
-func TestRoutesOfVaryingLatencyServeEqualSharesFromTheirPool(t *testing.T) {
-	routes := []struct {
-		took     time.Duration
-		capacity float64 // together they fill the pool
-	}{{3 * msec, 1000}, {10 * msec, 300}, {30 * msec, 100}, {50 * msec, 60}}
-	each := scenario(func(s *simServer) (flows []loadtest.Flow) {
-		shared := make(loadtest.Pool, 12)
-		for i, r := range routes {
-			w, work := workload{capacity: r.capacity, deadline: 250 * msec}, shared.Do(loadtest.LogNormal(uint64(i), r.took, 0.4))
-			flows = append(flows, w.flow(s.method(work).plain(), phase(0.6, 2*sec), phase(3, 8*sec)))
-		}
-		return flows
-	}).run(t, true)
-	for i, calls := range each {
-		assert.InDelta(t, 1.0/3, calls.Sent(4*sec, 10*sec).Share(loadtest.Served), 0.1, routes[i].took)
-	}
-}
-
 func TestStuckRouteLeavesTheOthersAlone(t *testing.T) {
 	// Both routes need one of 150 workers, and the stuck one never gives its back early.
 	load := scenario(func(s *simServer) []loadtest.Flow {

@@ -30,17 +30,18 @@ func (r *Rule) Regroup(common *Rule) (moved int) {
 	if common.inFlight == 0 {
 		common.expire()
 	}
-	switch {
+	// Quick calls show a change in the queue sooner than slow ones.
+	switch steady := common.steadyFor(r.base.due() + 2*common.base.due()); {
 	case r.state != joined:
 		if r.belongs(common) {
 			r.join(common)
 			return int(r.inFlight)
 		}
-	case common.state == free, r.verdict == shorter, r.verdict == longer:
+	case common.state == free, r.verdict == aside, r.verdict == stalled, steady && (r.verdict == shorter || r.verdict == longer):
 		r.leave(common)
 		return -int(r.inFlight)
-	case !common.steadyFor(r.base.due() + 2*common.base.due()): // quick calls show a change in the queue sooner
-		r.trial = trial{from: r.now}
+	case !steady:
+		r.verdict, r.trial = unknown, trial{from: r.now}
 	}
 	return 0
 }
@@ -104,7 +105,7 @@ func (r *Rule) evidence() (w window, work float64) {
 
 func (r *Rule) leave(c *Rule) {
 	rate := r.recent.ended / r.recent.length
-	overloaded := c.state == limited && r.factor > 0 && r.verdict == shorter
+	overloaded := c.confirmed && r.factor > 0 && (r.verdict == shorter || r.verdict == aside)
 	c.adopt(r, -1)
 	r.forgetKinship()
 	r.parted = c.state != free

@@ -43,6 +43,9 @@ func (r *Rule) sluggish() bool {
 	if !r.draining {
 		w.add(&r.settling)
 	}
+	if r.groupSlower(&w) && !r.crowdFailed && r.crowd.crowded == 0 {
+		return true
+	}
 	ended, before := w.ended(), r.crowd.occupancy()
 	slow := w.length > before && w.area > 0.8*before*(ended+math.Sqrt(ended)+1)
 	if r.draining { // the calls left over under a common rule are mostly those of its slowest routes
@@ -64,4 +67,11 @@ func (r *Rule) excused(w *window) bool {
 func (r *Rule) groupKept(w *window, part float64) bool {
 	cut := 1 - r.groupLoad()/r.entryLoad
 	return r.shared() && r.others.acquittedAt < r.probeStart && cut > 0.15 && w.groupWork/w.length > (1-part*cut)*r.crowd.groupWork/r.crowd.length
+}
+
+// groupSlower reports whether the routes that have surged, this one among them, got far
+// less done in w than they usually do. Had they filled a bottleneck, they would get more done.
+func (r *Rule) groupSlower(w *window) bool {
+	return w.length > max(0.08, 2*r.base.latency) && w.occupancy() > 2*r.base.latency && r.others.surging.all() > 0 &&
+		w.surgeWork < 0.7*w.length*(r.others.usual+r.reported.usual)
 }

@@ -18,13 +18,14 @@ type Group struct {
 // news is the state of the routes in trouble: those that are limited, slower than
 // their baseline, or yet to settle on one.
 type news struct {
-	load, limited   byClass // their calls in flight, and how many of those are under a limit
-	rivals, shares  byClass // how many have more calls than they can serve, and the sum of the shares that they do
-	surging, surges byClass // how many have surged, and the sum of the factors
-	uncut           float64 // how many of those have yet to bring their calls in flight down
-	delays          delays  // of the calls that those have ended; until commonUntil, only under the common rule
-	work            float64 // the calls that they have ended, each weighed by its baseline
-	leaders         float64 // how many of them ask for a probe
+	load, limited    byClass // their calls in flight, and how many of those are under a limit
+	rivals, shares   byClass // how many have more calls than they can serve, and the sum of the shares that they do
+	surging, surges  byClass // how many have surged, and the sum of the factors
+	uncut            float64 // how many of those have yet to bring their calls in flight down
+	usual, surgeWork float64 // their usual calls in flight, and the calls that they have ended, each weighed by its baseline
+	delays           delays  // of the calls that those have ended; until commonUntil, only under the common rule
+	work             float64 // the calls that they have ended, each weighed by its baseline
+	leaders          float64 // how many of them ask for a probe
 
 	probeUntil, restUntil, commonUntil float64
 	probeLatency                       float64 // the baseline of the last to ask; a far quicker route has no queue that it would notice
@@ -47,9 +48,9 @@ func sum(values []float64) (total float64) {
 
 // A report is a route's part of the news.
 type report struct {
-	troubled                                    bool
-	class                                       int
-	load, limited, share, surge, uncut, leading float64
+	troubled                                           bool
+	class                                              int
+	load, limited, share, surge, usual, uncut, leading float64
 }
 
 func (n *news) add(p report, sign float64) {
@@ -59,6 +60,7 @@ func (n *news) add(p report, sign float64) {
 	n.shares[p.class] += sign * p.share
 	n.surging[p.class] += sign * min(p.surge, 1)
 	n.surges[p.class] += sign * p.surge
+	n.usual += sign * p.usual
 	n.uncut += sign * p.uncut
 	n.leaders += sign * p.leading
 }
@@ -94,6 +96,7 @@ func (r *Rule) exchange() {
 		heard = told
 	}
 	r.window.groupWork += told.work - heard.work
+	r.window.surgeWork += told.surgeWork - heard.surgeWork
 	r.compare(ended, told.delays.minus(heard.delays))
 }
 
@@ -117,6 +120,9 @@ func (r *Rule) tell(was report, ended delays) (told news) {
 		g.commonUntil = r.now + 0.2
 	} else if r.reported.load > 0 || was.load > 0 {
 		g.work += ended.count * r.unit
+	}
+	if r.factor > 0 {
+		g.surgeWork += ended.count * r.unit
 	}
 	told = g.news
 	if r.factor > 0 && (r.state == joined || r.now > g.commonUntil) {
@@ -150,6 +156,9 @@ func (r *Rule) report(troubled bool) report {
 	p := report{troubled: true, class: r.lowestClass()}
 	if r.inFlight > 0 || r.waiting > 0 { // or else this may be its last report
 		p.share, p.surge = r.share, r.factor
+	}
+	if p.surge > 0 {
+		p.usual = r.usualRate * r.unit
 	}
 	switch {
 	case r.state == joined: // the common rule reports its calls

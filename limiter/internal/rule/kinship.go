@@ -16,8 +16,10 @@ const (
 	unknown verdict = iota
 	perhaps         // alike, but its calls vary too much to be sure
 	alike
-	shorter // or it has no part in their surge
+	shorter
 	longer
+	stalled // its calls have stopped ending
+	aside   // it has no part in their surge, or they none in its
 )
 
 // kinship is the evidence on whether a route waits where the other surging routes do.
@@ -105,11 +107,12 @@ func (r *Rule) compare(own, theirs delays) {
 		t.own, r.overtaken = t.own.plus(own), 0
 		r.recent.ended += own.count
 	}
-	b := &r.base
-	stalled := r.inFlight >= 4 && r.overtaken > 30 && r.now-r.progress > 0.05+2*b.due()+3*r.theirDelay
-	switch {
-	case r.factor == 0, r.state == joined && (stalled || r.now-r.heardAt > max(0.5, 4*b.latency)):
-		r.verdict = shorter
+	switch b := &r.base; {
+	case r.factor == 0, r.state == joined && r.now-r.heardAt > max(0.5, 4*b.latency):
+		r.verdict = aside
+	case r.state == joined && r.inFlight >= 4 && r.now-r.progress > 0.05+2*b.due()+3*r.theirDelay &&
+		(r.overtaken >= 8 || r.inFlight > 0.75*r.others.load.all()):
+		r.verdict = stalled
 	case t.own.count >= 3 && t.theirs.count >= 6:
 		v := r.judge(t)
 		if v >= alike || r.verdict != alike {

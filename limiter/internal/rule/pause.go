@@ -62,7 +62,7 @@ func (r *Rule) reviewPause() {
 		expected /= favouredHeadroom
 	}
 	room, overdue := ended >= 0.75*expected, w.length > max(8*b.latency, 0.04)
-	alone := r.overruled > 0 || r.others.surging.all() == 0 // or else it may be in the queue of the others
+	alone := r.overruled > 0 || r.others.surging.all() == 0 || r.groupSlower(w) // or else it may be in the queue of the others
 
 	switch {
 	case r.crowdedOut(w):

@@ -82,11 +82,18 @@ func TestLimitAndBaselineStayFinite(t *testing.T) {
 		rule       *Rule
 		start, end time.Duration
 	}
+	var joinedSteps int
 	for seed := range uint64(150) {
 		random := rand.New(rand.NewPCG(seed, 0))
 		scale := func(unit time.Duration) time.Duration { return unit << random.IntN(12) }
 		group := new(Group)
-		rules := []*Rule{new(New(group)), new(New(group)), new(New(group))}[:1+seed%3]
+		rules := slices.Clip([]*Rule{new(New(group)), new(New(group)), new(New(group))}[:1+seed%3])
+		common := new(New(group))
+		regroup := func(r *Rule) {
+			if r.Restless() {
+				r.Regroup(common)
+			}
+		}
 		var calls []call
 		var now, gap, took, queueing time.Duration
 		for step := range 6000 {
@@ -96,25 +103,49 @@ func TestLimitAndBaselineStayFinite(t *testing.T) {
 			now += time.Duration(random.ExpFloat64() * float64(gap))
 			calls = slices.DeleteFunc(calls, func(c call) bool {
 				if c.end <= now {
-					c.rule.End(now, now-c.start, []Outcome{Served, Served, Served, Served, Outcome(seed % 4)}[random.IntN(5)])
+					outcome := []Outcome{Served, Served, Served, Served, Outcome(seed % 4)}[random.IntN(5)]
+					if c.rule.Joined() {
+						common.End(now, now-c.start, outcome)
+					}
+					c.rule.End(now, now-c.start, outcome)
+					regroup(c.rule)
 				}
 				return c.end <= now
 			})
 			i := random.IntN(len(rules))
-			if r := rules[i]; r.inFlight < float64(min(r.Limit(), 300)) {
+			r := rules[i]
+			r.Arrive(now, false)
+			regroup(r)
+			limiting := r
+			if r.Joined() {
+				limiting, joinedSteps = common, joinedSteps+1
+			}
+			if limiting.inFlight < float64(min(limiting.Limit(), 300)) {
+				if r.Joined() {
+					common.Mix(r)
+					common.Start(now, now, 0)
+				}
 				r.Start(now, now, i*int(seed%2))
 				r.CheckStall()
 				calls = append(calls, call{r, now, now + took + queueing*time.Duration(len(calls))})
 			} else {
-				r.Held(now)
-				r.Review(now, random.IntN(100))
-				r.Refused(now)
+				limiting.Held(now)
+				limiting.Review(now, random.IntN(100))
+				limiting.Refused(now)
 			}
-			for _, r := range rules {
+			var joinedInFlight float64
+			for _, r := range append(rules, common) {
+				if r.Joined() {
+					joinedInFlight += r.inFlight
+				}
 				if sum := r.limit + r.base.latency + r.base.spread + r.base.rate + r.capacity; r.Limit() < 1 || !(sum < 1e12) {
 					require.FailNow(t, "unsound", "seed %d, step %d: %+v", seed, step, r)
 				}
 			}
+			if common.inFlight != joinedInFlight {
+				require.FailNow(t, "miscounted", "seed %d, step %d: %v calls, not %v", seed, step, common.inFlight, joinedInFlight)
+			}
 		}
 	}
+	assert.Greater(t, joinedSteps, 1000, "the common rule was tried too")
 }

@@ -16,6 +16,7 @@ type window struct {
 	timeouts, timeLost  float64
 
 	groupWork float64 // what all the routes in trouble got done
+	surgeWork float64 // and all those that have surged
 	crowded   float64 // calls that ended while the processor was behind
 
 	held    bool  // the limit made a call wait
@@ -49,6 +50,7 @@ func (w *window) add(o *window) {
 	w.started += o.started
 	w.dropped += o.dropped
 	w.groupWork += o.groupWork
+	w.surgeWork += o.surgeWork
 	w.count += o.count
 	w.sum += o.sum
 	w.squares += o.squares
