@@ -29,7 +29,7 @@ type Method struct {
 // All returns the workloads of the overload lab, each with pools of its own.
 func All() []Workload {
 	const us, ms = time.Microsecond, time.Millisecond
-	query := Pool(20, Wait(6*ms))
+	query, sql := Pool(20, Wait(6*ms)), Pool(10, WaitLogNormal(6*ms, 0.6))
 	return []Workload{
 		{"cpu", "1.7 ms of processor work", 1, only(Compute(1700 * us))},
 		{"cpu-tiny", "0.35 ms of processor work", 1, only(Compute(350 * us))},
@@ -54,15 +54,19 @@ func All() []Workload {
 			Method{8, WaitLogNormal(4*ms, 0.4)}, Method{4, WaitLogNormal(8*ms, 0.4)}, Method{2, WaitLogNormal(15*ms, 0.4)},
 			Method{1, WaitLogNormal(25*ms, 0.4)}, Method{1, WaitLogNormal(40*ms, 0.4)},
 		)},
+		{"reads-reports", "three methods of log-normal time (means 3, 12 and 45 ms, sigma 0.5), called 12:5:1, in one pool of 10", 10, sharing(10,
+			Method{12, WaitLogNormal(3*ms, 0.5)}, Method{5, WaitLogNormal(12*ms, 0.5)}, Method{1, WaitLogNormal(45*ms, 0.5)},
+		)},
 
 		// The shedder was not tuned on these. To tune on one is to need a new one.
 		{"query-render", "held out: 0.3 ms of work, log-normal time (mean 8 ms, sigma 0.5) in a pool of 32, 0.9 ms of work", 10, only(Steps(
 			Compute(300*us), Pool(32, WaitLogNormal(8*ms, 0.5)), Compute(900*us),
 		))},
 		{"lock", "held out: a 15 ms wait, then 2 ms under one lock", 8, only(Steps(Wait(15*ms), Pool(1, Wait(2*ms))))},
-		{"reads-reports", "held out: three methods of log-normal time (means 3, 12 and 45 ms, sigma 0.5), called 12:5:1, in one pool of 10", 10, sharing(10,
-			Method{12, WaitLogNormal(3*ms, 0.5)}, Method{5, WaitLogNormal(12*ms, 0.5)}, Method{1, WaitLogNormal(45*ms, 0.5)},
-		)},
+		{"checkout", "held out: three methods, called 6:2:1, that make log-normal queries (mean 6 ms, sigma 0.6) in one pool of 10: " +
+			"one after 0.1 ms of work, one after a 20 ms wait, and three with 0.2 ms of work and a 10 ms wait between", 14, []Method{
+			{6, Steps(Compute(100*us), sql)}, {2, Steps(Wait(20*ms), sql)}, {1, Steps(sql, Compute(200*us), sql, Wait(10*ms), sql)},
+		}},
 	}
 }
 
