@@ -106,6 +106,46 @@ func TestRouteWhoseSurgeEndsIsServedWhileTheOthersGoOn(t *testing.T) {
 	assert.Empty(t, each[1].Sent(5*sec, 7*sec).Where(loadtest.Refused))
 }
 
+func TestRareRouteWhoseFloodEndsIsServedWhileTheOthersGoOn(t *testing.T) {
+	each := mixedPool(func(s *simServer, i int, w workload, work loadtest.Work) []loadtest.Flow {
+		loads := surge(5 * sec)
+		if i == 1 {
+			loads = []loadtest.Phase{phase(0.08, 2*sec), phase(3, 2*sec), phase(0.08, 3*sec)}
+		}
+		return []loadtest.Flow{w.flow(s.method(work).plain(), loads...)}
+	}).run(t, true)
+	assert.Less(t, each[1].Sent(3*sec, 4*sec).Share(loadtest.Served), 0.6)
+	assert.Empty(t, each[1].Sent(5500*msec, 7*sec).Where(loadtest.Refused))
+}
+
+func TestRouteWhoseCallsPartlyHangDoesNotShutOutTheOthers(t *testing.T) {
+	each := mixedPool(func(s *simServer, i int, w workload, work loadtest.Work) []loadtest.Flow {
+		if i == 1 {
+			w.deadline, work = 2*sec, loadtest.After(4*sec, work, loadtest.Either(1, 0.5, loadtest.Hang, work))
+		}
+		return []loadtest.Flow{w.flow(s.method(work).plain(), surge(6*sec)...)}
+	}).run(t, true)
+	others := slices.Concat(each[0], each[2], each[3])
+	for from := 4 * sec; from < 8*sec; from += 500 * msec {
+		assert.Greater(t, others.Goodput(from, from+500*msec), 0.4*others.Goodput(3*sec, 4*sec), from)
+	}
+}
+
+// A route of a higher class tolerates a long queue only while a lower one is limited.
+func TestSharedLimitLeavesNoTraceOnALaterOverload(t *testing.T) {
+	each := scenario(func(s *simServer) []loadtest.Flow {
+		later := pool.flow(pool.on(s)(limiter.Call{Priority: limiter.High}), phase(0, 20*sec), phase(0.6, 2*sec), phase(3, 2*sec))
+		return append([]loadtest.Flow{later}, mixedPool(func(s *simServer, i int, w workload, work loadtest.Work) []loadtest.Flow {
+			loads := surge(2 * sec)
+			if i == len(mixed)-1 {
+				loads = append(loads, phase(0.6, 3*sec))
+			}
+			return []loadtest.Flow{w.flow(s.method(work).plain(), loads...)}
+		})(s)...)
+	}).run(t, true)
+	assert.Less(t, each[0].Sent(23*sec, 24*sec).Latency(0.5), 20*msec)
+}
+
 func TestRouteThatGoesWrongLeavesTheSharedLimitToTheOthers(t *testing.T) {
 	for name, fault := range map[string]loadtest.Work{"stuck": loadtest.Hang, "far slower": loadtest.Wait(200 * msec)} {
 		t.Run(name, func(t *testing.T) {

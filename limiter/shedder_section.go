@@ -98,7 +98,8 @@ func (s *section) watchLocked() {
 		s.mu.Lock()
 		defer s.mu.Unlock()
 		s.watched = false
-		if s.reviewLocked(s.shedder.now()); s.queue.Len() > 0 {
+		waiting := s.queue.Len() // the last review must find none, since the rule keeps the number
+		if s.reviewLocked(s.shedder.now()); waiting > 0 {
 			s.watchLocked()
 		}
 	})

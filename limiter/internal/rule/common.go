@@ -9,10 +9,13 @@ import "math"
 // A mix counts for so many calls at most, and for far fewer when the members change.
 const mixMemory, freshMix = 400, 64
 
+// barredFor is how long a route whose calls hung stays out. Such calls pass for a squeeze.
+const barredFor = 30
+
 // A mix is the baselines of a common rule's members, weighed by their latest calls.
 type mix struct {
 	latency, square, weight float64
-	rate                    float64 // the calls a second that the members brought
+	rate                    float64 // about how many calls a second the members get
 }
 
 // Joined reports whether the route's calls are under the common limit instead of its own.
@@ -23,8 +26,8 @@ func (r *Rule) Restless() bool {
 	return r.state == joined || (r.verdict == perhaps || r.verdict == alike) && !r.advisory
 }
 
-// Regroup lets a restless route join or leave the common rule, and returns how many calls
-// in flight have moved to that. While it is joined, both rules are told of its calls.
+// Regroup lets a restless route join or leave the common rule, and returns the change
+// in that rule's calls in flight. While it is joined, both rules are told of its calls.
 func (r *Rule) Regroup(common *Rule) (moved int) {
 	common.advance(duration(r.now))
 	if common.inFlight == 0 {
@@ -64,8 +67,7 @@ func (r *Rule) join(c *Rule) {
 		work += theirWork
 	}
 	rate := r.recent.arrived / r.recent.length
-	c.mix.rate += rate
-	c.blend(&r.base, rate/c.mix.rate)
+	c.blend(&r.base, rate/(rate+c.mix.rate))
 	r.base.rate = min(r.base.rate, r.usualRate)
 	c.adopt(r, 1)
 	c.classes |= r.classes
@@ -106,6 +108,9 @@ func (r *Rule) evidence() (w window, work float64) {
 func (r *Rule) leave(c *Rule) {
 	rate := r.recent.ended / r.recent.length
 	overloaded := c.confirmed && r.factor > 0 && (r.verdict == shorter || r.verdict == aside)
+	if r.verdict == stalled {
+		r.barredUntil = r.now + barredFor
+	}
 	c.adopt(r, -1)
 	r.forgetKinship()
 	r.parted = c.state != free
@@ -125,6 +130,7 @@ func (r *Rule) leave(c *Rule) {
 	} else if c.state == limited {
 		c.resize(max(c.capacity-rate*r.base.latency/c.base.latency, c.capacity/8))
 	}
+	c.exchange()
 }
 
 // adopt counts a member and its calls in flight, or with a sign of -1 stops counting them.
@@ -133,6 +139,7 @@ func (r *Rule) adopt(member *Rule, sign float64) {
 	r.inFlight += sign * member.inFlight
 	r.started += sign * member.inFlight
 	r.base.rate = max(r.base.rate+sign*member.base.rate, 0)
+	r.mix.rate = max(r.mix.rate+sign*member.recent.arrived/member.recent.length, 0)
 	r.mix.weight, r.unit = freshMix, r.base.latency
 	r.progress, r.lastServed = r.now, r.now
 }

@@ -76,6 +76,8 @@ func (r *Rule) reviewLimit() {
 		r.reviewProbe()
 	case r.failed:
 		r.stick(r.limit)
+	case r.others.surging.all() > 0: // all that have waited meanwhile would swamp them
+		r.pause(r.inFlight + growth*r.base.inFlight() + chance)
 	default:
 		r.lift()
 	}
@@ -87,7 +89,7 @@ func (r *Rule) patience() float64 { return max(1, 8*r.base.latency) }
 // steer runs after each call that ends under a limit.
 func (r *Rule) steer() {
 	switch w := &r.window; {
-	case r.now-r.lastHeld > r.patience() && r.inFlight < r.limit:
+	case r.now-r.lastHeld > r.patience() && r.inFlight < r.limit, r.subsided():
 		r.lift()
 	case r.reviewProbe(), r.inTransition():
 	case w.count >= 8 && r.failing(w):

@@ -67,12 +67,13 @@ func (n *news) add(p report, sign float64) {
 
 // A membership is a route's dealings with its group.
 type membership struct {
-	group      *Group
-	advisory   bool
-	reported   report
-	unreported delays  // calls ended
-	unit       float64 // the work that each counts for: the baseline as the trouble began
-	others     news    // less this route, as of the last exchange, which hands back any later restUntil or acquittedAt
+	group       *Group
+	advisory    bool
+	barredUntil float64 // from the common rule
+	reported    report
+	unreported  delays  // calls ended
+	unit        float64 // the work that each counts for: the baseline as the trouble began
+	others      news    // less this route, as of the last exchange, which hands back any later restUntil or acquittedAt
 }
 
 // exchange brings the group and the route up to date with each other. A healthy

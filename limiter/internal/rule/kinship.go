@@ -18,19 +18,21 @@ const (
 	alike
 	shorter
 	longer
-	stalled // its calls have stopped ending
+	stalled // its calls are not ending
 	aside   // it has no part in their surge, or they none in its
 )
 
 // kinship is the evidence on whether a route waits where the other surging routes do.
 type kinship struct {
-	verdict verdict
-	parted  bool // it has left the common rule while that was open
-	trial   trial
+	verdict     verdict
+	parted      bool // it has left the common rule while that was open
+	regroupedAt float64
+	trial       trial
 
 	recent    traffic
 	usualRate float64 // from before the trouble
 	factor    float64 // by which it has surged, or zero
+	hasSurged bool
 
 	// When another route last ended a call, how many they have ended since this one
 	// did, and by how much those of the trial were delayed.
@@ -38,11 +40,17 @@ type kinship struct {
 }
 
 // traffic is the calls that have lately arrived and ended. Older ones fade.
-type traffic struct{ arrived, ended, length, at float64 }
+type traffic struct {
+	arrived, ended, length, at float64
+	// The time that calls have spent in flight, and the latency of those that have ended.
+	area, sum float64
+}
 
-func (t *traffic) fade(now, horizon float64) {
-	keep := math.Exp((t.at - now) / horizon)
-	*t = traffic{keep * t.arrived, keep * t.ended, keep*t.length + now - t.at, now}
+// fade remembers about thirty calls, and from 0.2 to 2 s.
+func (t *traffic) fade(now, inFlight, usualRate float64) {
+	step := now - t.at
+	keep := math.Exp(-step / min(max(30/max(usualRate, t.arrived/t.length), 0.2), 2))
+	*t = traffic{keep * t.arrived, keep * t.ended, keep*t.length + step, now, keep*t.area + step*inFlight, keep * t.sum}
 }
 
 // delays sums up by how much calls took longer than their route's baseline.
@@ -75,18 +83,19 @@ func (r *Rule) beginKinship() {
 		arrived, length = r.started-r.calmStarted, r.now-r.calmAt
 	}
 	r.recent, r.usualRate = traffic{arrived: arrived, length: max(length, 1e-3), at: r.now}, r.base.rate
+	r.factor = 0
 	r.forgetKinship()
 }
 
 func (r *Rule) forgetKinship() {
-	r.verdict, r.parted, r.trial, r.heardAt, r.overtaken = unknown, false, trial{from: r.now}, r.now, 0
+	r.kinship = kinship{regroupedAt: r.now, trial: trial{from: r.now}, recent: r.recent, usualRate: r.usualRate, factor: r.factor, hasSurged: r.factor > 0, heardAt: r.now}
 }
 
 // surgeFactor is the route's load as a multiple of the usual, or zero if it has not
 // surged as the others of its class have. A quiet route must not pay for their flood.
 func (r *Rule) surgeFactor() float64 {
 	t, class := &r.recent, r.lowestClass()
-	t.fade(r.now, min(max(30/r.usualRate, 0.2), 2))
+	t.fade(r.now, r.inFlight, r.usualRate)
 	usual := t.length * r.usualRate
 	factor := min(t.arrived/usual, 10)
 	if t.arrived < 2 || !surged(t.arrived, usual) && (r.state != joined || factor < 1.2) ||
@@ -96,22 +105,28 @@ func (r *Rule) surgeFactor() float64 {
 	return math.Round(16*factor) / 16 // so that the group's sum of them stays exact
 }
 
+// subsided reports whether the route's surge is over while that of others goes on.
+// Under a limit it would give way to them.
+func (r *Rule) subsided() bool {
+	return r.hasSurged && r.recent.arrived < 1.2*r.usualRate*r.recent.length && r.others.surging.all() > 0
+}
+
 // compare takes in the calls that the route and the other surging ones have ended.
 func (r *Rule) compare(own, theirs delays) {
 	t := &r.trial
+	r.hasSurged = r.hasSurged || r.factor > 0
 	if theirs.count > 0 {
 		t.theirs = t.theirs.plus(theirs)
-		r.heardAt, r.overtaken, r.theirDelay = r.now, r.overtaken+theirs.count, t.theirs.mean()
+		r.heardAt, r.overtaken, r.theirDelay = r.now, r.overtaken+theirs.count, max(t.theirs.mean(), 0)
 	}
 	if own.count > 0 {
 		t.own, r.overtaken = t.own.plus(own), 0
-		r.recent.ended += own.count
+		r.recent.ended, r.recent.sum = r.recent.ended+own.count, r.recent.sum+own.sum+own.count*r.base.latency
 	}
-	switch b := &r.base; {
-	case r.factor == 0, r.state == joined && r.now-r.heardAt > max(0.5, 4*b.latency):
+	switch {
+	case r.factor == 0, r.state == joined && r.now-r.heardAt > max(0.5, 4*r.base.latency):
 		r.verdict = aside
-	case r.state == joined && r.inFlight >= 4 && r.now-r.progress > 0.05+2*b.due()+3*r.theirDelay &&
-		(r.overtaken >= 8 || r.inFlight > 0.75*r.others.load.all()):
+	case r.state == joined && r.hanging():
 		r.verdict = stalled
 	case t.own.count >= 3 && t.theirs.count >= 6:
 		v := r.judge(t)
@@ -122,6 +137,15 @@ func (r *Rule) compare(own, theirs delays) {
 			*t = trial{from: r.now}
 		}
 	}
+}
+
+// hanging reports whether a member holds slots with calls that do not end: all of
+// its calls, or so many that the others account for under half of its time in flight.
+func (r *Rule) hanging() bool {
+	t, patience := &r.recent, 0.05+2*r.base.due()+3*r.theirDelay
+	all := r.now-r.progress > patience && (r.overtaken >= 8 || r.inFlight > 0.75*r.others.load.all())
+	some := r.now-r.regroupedAt > 3*patience && t.area-r.inFlight*(r.base.latency+r.theirDelay) > 2*(t.sum+t.length)
+	return r.inFlight >= 4 && (all || some)
 }
 
 func (r *Rule) judge(t *trial) verdict {
@@ -157,6 +181,8 @@ func (r *Rule) judge(t *trial) verdict {
 // it has itself of being saturated, the more it takes.
 func (r *Rule) belongs(c *Rule) bool {
 	switch {
+	case r.now < r.barredUntil:
+		return false
 	case r.verdict == alike && r.squeezed():
 		return true
 	case c.state == free, r.parted:

@@ -156,6 +156,9 @@ func (r *Rule) End(now, latency time.Duration, outcome Outcome) {
 	case stuck:
 		r.reviewStuck()
 	case joined:
+		if r.window.length > 1 {
+			r.nextWindow() // which keeps its class up to date
+		}
 	}
 }
 
