@@ -25,25 +25,51 @@ func (r *Route) regroupLocked(now time.Duration) {
 	r.relimitLocked(now)
 }
 
-// takeCommonSlot waits for the common limit, if it applies to the route.
-func (r *Route) takeCommonSlot(ctx context.Context, t *ticket) (taken bool, err error) {
-	r.mu.Lock()
-	joined := r.rule.Joined()
-	r.mu.Unlock()
-	if !joined {
-		return false, nil
+// takeSlots waits for the limit that applies to the route, and reports whether that
+// was the common one. A call holds no slot while it waits, since the route may join
+// or leave meanwhile, and then has to queue again.
+func (r *Route) takeSlots(ctx context.Context, t *ticket) (common bool, err error) {
+	for {
+		if err := r.takeSlot(ctx, t); err != nil {
+			return false, err
+		}
+		if !r.adjustIfJoined(-1) {
+			return false, nil
+		}
+		if err := r.takeCommonSlot(ctx, t); err != nil {
+			return false, err
+		}
+		if r.adjustIfJoined(1) {
+			return true, nil
+		}
+		r.shedder.common.release()
 	}
+}
+
+// adjustIfJoined changes the count of the route's own slots, if those have no limit
+// because it has joined.
+func (r *Route) adjustIfJoined(change int) (joined bool) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if joined = r.rule.Joined(); joined {
+		r.held += change
+	}
+	return joined
+}
+
+func (r *Route) takeCommonSlot(ctx context.Context, t *ticket) error {
+	var taken bool
 	r.inCommon(func(c *section) {
 		if taken = c.takeLocked(); !taken {
 			c.holdLocked(r.shedder.now())
 		}
 	})
-	if !taken {
-		r.waitingInCommon.Add(1)
-		defer r.waitingInCommon.Add(-1)
-		err = r.shedder.common.takeSlot(ctx, t)
+	if taken {
+		return nil
 	}
-	return err == nil, err
+	r.waitingInCommon.Add(1)
+	defer r.waitingInCommon.Add(-1)
+	return r.shedder.common.takeSlot(ctx, t)
 }
 
 // startInCommonLocked counts a call that starts. The route may have joined or left

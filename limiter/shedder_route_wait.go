@@ -14,14 +14,11 @@ func (r *Route) wait(ctx context.Context, call Call, t *ticket, direct, bounded 
 			held.release()
 		}
 	}
-	if err := r.takeSlot(ctx, t); err != nil {
-		return RoutePermit{}, err
-	}
-	defer releaseOnError(&r.slots)
-	common, err := r.takeCommonSlot(ctx, t)
+	common, err := r.takeSlots(ctx, t)
 	if err != nil {
 		return RoutePermit{}, err
 	}
+	defer releaseOnError(&r.slots)
 	if common {
 		defer releaseOnError(&s.common.slots)
 	}
