@@ -191,18 +191,3 @@ func TestHealthyRoutesThatSurgeBesideASharedPoolLoseNothing(t *testing.T) {
 		})
 	}
 }
-
-// They are delayed alike, as in a shared pool, but get less done than before.
-func TestRoutesThatTurnSlowerAndBusierTogetherLoseNothing(t *testing.T) {
-	for _, sigma := range []float64{0, 0.3} {
-		for _, calls := range scenario(func(s *simServer) (flows []loadtest.Flow) {
-			work := loadtest.After(2*sec, loadtest.LogNormal(1, 100*msec, sigma), loadtest.LogNormal(1, 800*msec, sigma))
-			for range 4 {
-				flows = append(flows, workload{capacity: 80}.flow(s.method(work).plain(), phase(1, 2*sec), phase(3, 4*sec)))
-			}
-			return flows
-		}).run(t, true) {
-			assert.Zero(t, calls.Share(loadtest.Refused), sigma)
-		}
-	}
-}

@@ -91,7 +91,7 @@ func (r *Rule) steer() {
 	switch w := &r.window; {
 	case r.now-r.lastHeld > r.patience() && r.inFlight < r.limit, r.subsided():
 		r.lift()
-	case r.reviewProbe(), r.inTransition():
+	case r.reviewVigil(), r.reviewProbe(), r.inTransition():
 	case w.count >= 8 && r.failing(w):
 		r.backOff(w)
 	case !r.enough(w):

@@ -37,6 +37,8 @@ func (r *Rule) watchEnds(w *window) {
 		}
 	case r.crowdedOut(w):
 		r.confine(w.served())
+	case r.inProbedQueue(w):
+		r.suspect(min(w.served(), r.pace.rate()), *w)
 	case e.all.count == 0 || r.inFlight < e.number:
 		*e = episode{all: *w, first: *w, number: r.inFlight, before: before, older: *w, olderNumber: r.inFlight}
 	default:
@@ -46,6 +48,14 @@ func (r *Rule) watchEnds(w *window) {
 			r.suspect(capacity, *w)
 		}
 	}
+}
+
+// inProbedQueue reports whether the route's calls pile up, with no surge to blame, while
+// another route probes. If they share what has become slower, the probe needs both to cut.
+func (r *Rule) inProbedQueue(w *window) bool {
+	b := &r.base
+	return r.groupProbing() && r.others.surging.all() == 0 && b.settled &&
+		w.fastest > 2*b.latency && r.inFlight > max(growth*b.inFlight()+chance/2, 1.5*r.cleared)
 }
 
 // saturation returns the throughput at which the episode, whose last window is w,

@@ -43,9 +43,6 @@ func (r *Rule) sluggish() bool {
 	if !r.draining {
 		w.add(&r.settling)
 	}
-	if r.groupSlower(&w) && !r.crowdFailed && r.crowd.crowded == 0 {
-		return true
-	}
 	ended, before := w.ended(), r.crowd.occupancy()
 	slow := w.length > before && w.area > 0.8*before*(ended+math.Sqrt(ended)+1)
 	if r.draining { // the calls left over under a common rule are mostly those of its slowest routes
@@ -56,10 +53,12 @@ func (r *Rule) sluggish() bool {
 
 // excused reports whether there was a queue even though the calls of w are slow.
 func (r *Rule) excused(w *window) bool {
-	givingWay := !r.usualLoad() && r.others.load.above(r.lowestClass()) > 0
 	tooSoon := r.others.uncut > 0 && r.now-r.probeStart < 0.25
-	return givingWay || tooSoon || r.crowd.crowded > 0 || r.crowdFailed || r.failing(w) || r.groupKept(w, 0.5)
+	return r.givingWay() || tooSoon || r.crowd.crowded > 0 || r.crowdFailed || r.failing(w) || r.groupKept(w, 0.5)
 }
+
+// givingWay reports whether the route's calls may stand in a queue that a higher class tolerates.
+func (r *Rule) givingWay() bool { return !r.usualLoad() && r.others.load.above(r.lowestClass()) > 0 }
 
 // groupKept reports whether the routes in trouble have together kept their throughput
 // in w, losing less than the given part of the share by which their load was cut. At

@@ -44,8 +44,11 @@ func (r *Rule) record(took float64, outcome Outcome) {
 		if r.progress, r.progressLoad = r.now, r.inFlight; took >= b.latency/10 {
 			r.shortcuts = 0
 		}
-		if r.state == limited && outcome != TimedOut {
-			took = min(took, r.now-r.drainedAt+b.latency) // the rest was in a queue that has gone
+		if r.state == limited {
+			r.vigil.sample(r.now, took-b.latency, outcome == TimedOut)
+			if outcome != TimedOut {
+				took = min(took, r.now-r.drainedAt+b.latency) // the rest was in a queue that has gone
+			}
 		}
 		r.unreported = delays{1, took - b.latency}
 		r.window.sample(took, outcome == TimedOut)

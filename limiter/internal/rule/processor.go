@@ -13,7 +13,10 @@ func (r *Rule) Late(latency time.Duration) bool {
 }
 
 // Crowded notes that the processor is behind as a call is about to end.
-func (r *Rule) Crowded() { r.window.crowded++ }
+func (r *Rule) Crowded() {
+	r.window.crowded++
+	r.vigil.over = true
+}
 
 // crowdedOut reports whether the calls of w were late for want of the processor.
 func (r *Rule) crowdedOut(w *window) bool {

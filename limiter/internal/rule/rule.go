@@ -16,8 +16,9 @@
 // Under a limit, only probes move the baseline. This is the idea of TCP BBR's
 // PROBE_RTT, with a milder cut, and made on doubt as well as by the clock.
 //
-// Routes may share a bottleneck. They probe together (group.go), and those that
-// prove to wait in one queue (kinship.go) go under one limit (common.go).
+// Routes may share a bottleneck. They probe together (group.go) and check the result
+// (vigil.go), and those that prove to wait in one queue (kinship.go) go under one
+// limit (common.go).
 //
 // Times are offsets from any fixed instant. Inside the package they are in seconds.
 package rule
@@ -61,6 +62,7 @@ type Rule struct {
 	episode episode // while free
 	demand          // while not
 	control         // while limited
+	vigil   vigil   // likewise
 	stall           // while stuck
 	kinship         // while in trouble
 
@@ -202,6 +204,9 @@ func (r *Rule) nextWindow() *window {
 func (r *Rule) enter(s state, limit float64) {
 	if r.state == free || s == free {
 		r.demand = demand{since: r.now, lastHeld: r.now}
+	}
+	if r.state != limited {
+		r.vigil = vigil{from: r.now}
 	}
 	r.state, r.limit, r.overruled = s, max(limit, 1), 0
 	r.window, r.episode, r.control, r.stall = window{}, episode{}, control{}, stall{}
