@@ -26,8 +26,8 @@ func (r *Route) regroupLocked(now time.Duration) {
 }
 
 // takeSlots waits for the limit that applies to the route, and reports whether that
-// was the common one. A call holds no slot while it waits, since the route may join
-// or leave meanwhile, and then has to queue again.
+// was the common one. A call waits for one while holding neither, since the route
+// may join or leave meanwhile, and then the call has to queue again.
 func (r *Route) takeSlots(ctx context.Context, t *ticket) (common bool, err error) {
 	for {
 		if err := r.takeSlot(ctx, t); err != nil {
@@ -51,7 +51,7 @@ func (r *Route) takeSlots(ctx context.Context, t *ticket) (common bool, err erro
 func (r *Route) adjustIfJoined(change int) (joined bool) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if joined = r.rule.Joined(); joined {
+	if joined = r.rule.Joined() && r.fixed == 0; joined {
 		r.held += change
 	}
 	return joined

@@ -1,8 +1,10 @@
 package limiter_test
 
 import (
+	"context"
 	"fmt"
 	"slices"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -82,6 +84,27 @@ func TestRoutesInOnePoolReportOneLimit(t *testing.T) {
 	assert.Positive(t, waiting)
 }
 
+func TestFixedLimitAppliesAtOnceToARouteUnderASharedOne(t *testing.T) {
+	var fixed atomic.Bool
+	var started, overLimit atomic.Int32
+	mixedPool(func(s *simServer, i int, w workload, work loadtest.Work) []loadtest.Flow {
+		route := newRoute(t, s.shedder, 0)
+		if i == 0 {
+			time.AfterFunc(3*sec, func() { fixed.Store(assert.NoError(t, route.Update(limiter.RouteConfig{Limit: 1}))) })
+			work = loadtest.Steps(func(context.Context) error {
+				if fixed.Load() {
+					started.Add(1)
+					overLimit.Add(int32(route.Stats().InFlight - 1))
+				}
+				return nil
+			}, work)
+		}
+		return []loadtest.Flow{w.flow(s.methodOn(route, work).plain(), surge(2*sec)...)}
+	}).run(t, true)
+	assert.Positive(t, started.Load())
+	assert.Zero(t, overLimit.Load())
+}
+
 func TestCriticalRoutesWithNoHistoryGoFirstInASharedPool(t *testing.T) {
 	each := mixedPool(func(s *simServer, _ int, w workload, work loadtest.Work) []loadtest.Flow {
 		return []loadtest.Flow{
@@ -119,16 +142,30 @@ func TestRareRouteWhoseFloodEndsIsServedWhileTheOthersGoOn(t *testing.T) {
 }
 
 func TestRouteWhoseCallsPartlyHangDoesNotShutOutTheOthers(t *testing.T) {
-	each := mixedPool(func(s *simServer, i int, w workload, work loadtest.Work) []loadtest.Flow {
-		if i == 1 {
-			w.deadline, work = 2*sec, loadtest.After(4*sec, work, loadtest.Either(1, 0.5, loadtest.Hang, work))
-		}
-		return []loadtest.Flow{w.flow(s.method(work).plain(), surge(6*sec)...)}
-	}).run(t, true)
-	others := slices.Concat(each[0], each[2], each[3])
-	for from := 4 * sec; from < 8*sec; from += 500 * msec {
-		assert.Greater(t, others.Goodput(from, from+500*msec), 0.4*others.Goodput(3*sec, 4*sec), from)
+	for _, share := range []float64{0.1, 0.5} {
+		each := mixedPool(func(s *simServer, i int, w workload, work loadtest.Work) []loadtest.Flow {
+			if i == 1 {
+				w.deadline, work = 5*sec, loadtest.After(4*sec, work, loadtest.Either(1, share, loadtest.Hang, work))
+			}
+			return []loadtest.Flow{w.flow(s.method(work).plain(), surge(6*sec)...)}
+		}).run(t, true)
+		others := slices.Concat(each[0], each[2], each[3])
+		assert.Greater(t, others.Goodput(4*sec, 8*sec), 0.8*others.Goodput(3*sec, 4*sec), share)
 	}
+}
+
+func TestRouteThatHangsInASurgeStopsGrowing(t *testing.T) {
+	var peak int
+	mixedPool(func(s *simServer, i int, w workload, work loadtest.Work) []loadtest.Flow {
+		route := newRoute(t, s.shedder, 0)
+		if i == 1 {
+			w.deadline, work = 10*sec, loadtest.After(3*sec, work, loadtest.Hang)
+			time.AfterFunc(7*sec, func() { peak = route.Stats().Peak })
+		}
+		return []loadtest.Flow{w.flow(s.methodOn(route, work).plain(), surge(5*sec)...)}
+	}).run(t, true)
+	assert.Positive(t, peak)
+	assert.Less(t, peak, 500)
 }
 
 // A route of a higher class tolerates a long queue only while a lower one is limited.

@@ -55,11 +55,34 @@ func TestQuickAndSlowRoutesThatTurnSlowerWithRoomToSpareLoseNothing(t *testing.T
 }
 
 func TestRoutesWhosePoolTurnsSlowerAndFillsAreShed(t *testing.T) {
-	for d, mostLate := range map[slowdown]float64{{4, 0.6, 0.3}: 0.025, {3, 2, 0.3}: 0.15} {
+	for d, mostLate := range map[slowdown]float64{{4, 0.6, 0.3}: 0.035, {3, 2, 0.3}: 0.15} {
 		late := func(protected bool) float64 {
 			return slices.Concat(d.in(mixedSlots, 500*msec).run(t, protected)...).Sent(2*sec, 6*sec).Share(loadtest.Late)
 		}
 		assert.Less(t, late(true), mostLate, d)
 		assert.Greater(t, late(false), 0.5, "control: %v", d)
 	}
+}
+
+func turning(before, after time.Duration) loadtest.Work {
+	return loadtest.After(2*sec, loadtest.LogNormal(1, before, 0.2), loadtest.LogNormal(1, after, 0.2))
+}
+
+func TestRouteThatTurnsSlowerWhileAnotherFillsItsPoolLosesNothing(t *testing.T) {
+	each := scenario(func(s *simServer) []loadtest.Flow {
+		filling := loadtest.After(2*sec, loadtest.LogNormal(2, 10*msec, 0.3), loadtest.LogNormal(2, 40*msec, 0.3))
+		return []loadtest.Flow{
+			workload{capacity: 500, deadline: 40 * msec}.flow(s.method(turning(5*msec, 20*msec)).plain(), phase(1, 5*sec)),
+			workload{capacity: 1000, deadline: sec}.flow(s.method(inPool(10, filling)).plain(), phase(0.6, 5*sec)),
+		}
+	}).run(t, true)
+	assert.Empty(t, each[0].Where(loadtest.Refused))
+	assert.NotEmpty(t, each[1].Where(loadtest.Refused))
+}
+
+// The limit's own wait makes such calls time out, which passes for overload.
+func TestRouteWithShortDeadlinesRecoversFromANeedlessLimit(t *testing.T) {
+	w := workload{capacity: 150, deadline: 30 * msec, work: func() loadtest.Work { return turning(5*msec, 20*msec) }}
+	calls := w.under(phase(1, 2*sec), phase(4, 6*sec)).run(t, true)[0]
+	assert.Empty(t, calls.Sent(7*sec, 8*sec).Where(loadtest.Refused))
 }

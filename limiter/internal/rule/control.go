@@ -71,12 +71,12 @@ func (r *Rule) target() float64 {
 
 // reviewLimit finds calls that are slower than the baseline knows, without waiting for them.
 func (r *Rule) reviewLimit() {
-	switch {
-	case r.now-r.progress <= max(1, 2*r.base.due()): // a queue keeps moving
+	switch due, surging := max(1, 2*r.base.due()), r.others.surging.all() > 0; {
+	case r.now-r.progress <= due: // a queue keeps moving
 		r.reviewProbe()
-	case r.failed:
+	case r.failed, surging && r.probeStart-r.progress > due: // the calls of a pause fared no better
 		r.stick(r.limit)
-	case r.others.surging.all() > 0: // all that have waited meanwhile would swamp them
+	case surging: // all that have waited meanwhile would swamp the others
 		r.pause(r.inFlight + growth*r.base.inFlight() + chance)
 	default:
 		r.lift()

@@ -37,8 +37,6 @@ func (r *Rule) watchEnds(w *window) {
 		}
 	case r.crowdedOut(w):
 		r.confine(w.served())
-	case r.inProbedQueue(w):
-		r.suspect(min(w.served(), r.pace.rate()), *w)
 	case e.all.count == 0 || r.inFlight < e.number:
 		*e = episode{all: *w, first: *w, number: r.inFlight, before: before, older: *w, olderNumber: r.inFlight}
 	default:
@@ -48,14 +46,6 @@ func (r *Rule) watchEnds(w *window) {
 			r.suspect(capacity, *w)
 		}
 	}
-}
-
-// inProbedQueue reports whether the route's calls pile up, with no surge to blame, while
-// another route probes. If they share what has become slower, the probe needs both to cut.
-func (r *Rule) inProbedQueue(w *window) bool {
-	b := &r.base
-	return r.groupProbing() && r.others.surging.all() == 0 && b.settled &&
-		w.fastest > 2*b.latency && r.inFlight > max(growth*b.inFlight()+chance/2, 1.5*r.cleared)
 }
 
 // saturation returns the throughput at which the episode, whose last window is w,
@@ -74,8 +64,10 @@ func (r *Rule) saturation(e *episode, w *window) (capacity float64) {
 	drain := r.inFlight / r.pace.rate()
 	worthWaiting := drain < briefDrain || drain > 30*r.base.latency
 	level := flat || drain < briefDrain && e.all.served() < 2*e.before
+	// With no surge to blame, what the route shares with a prober may have become slower.
+	follows := r.groupProbing() && (surged || r.base.settled && r.others.surging.all() == 0)
 	switch {
-	case surged && queued && (level && e.all.count >= 16 || r.groupProbing()):
+	case queued && (surged && level && e.all.count >= 16 || follows):
 		return min(e.all.served(), r.pace.rate())
 	case flat && queued && e.flats >= 2 && (r.base.settled || worthWaiting),
 		flat && (r.base.settled && e.flats >= 3 || e.flats >= 6) && worthWaiting:

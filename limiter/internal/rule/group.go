@@ -108,8 +108,9 @@ func (r *Rule) tell(was report, ended delays) (told news) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	if r.reported.leading > 0 {
-		// The leaders keep putting off the end, so that a probe ends by itself if their calls stop.
-		g.probeUntil, g.probeLatency = max(g.probeUntil, r.now+min(2*r.turnover()+0.01, 1)), r.base.latency
+		// The leaders keep putting off the end, so that a probe ends by itself if their calls stop, or hang.
+		moving := min(r.now, max(r.progress, r.probeStart)+max(0.1, 2*r.base.due()))
+		g.probeUntil, g.probeLatency = max(g.probeUntil, moving+min(2*r.turnover()+0.01, 1)), r.base.latency
 		if r.deeper {
 			g.deepenedAt = max(g.deepenedAt, r.probeStart)
 		}

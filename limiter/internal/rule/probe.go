@@ -147,7 +147,7 @@ func (r *Rule) revise(f finding, w *window, slower bool) (again bool) {
 			b.guess(f.latency, w)
 		}
 		return b.guessed()
-	case higher && !slower && b.settled && r.limit > 0.8*r.capacity*b.latency:
+	case higher && !slower && b.settled && r.limit > 0.8*r.capacity*b.latency && (r.limit > 1 || r.shared()):
 		// The cut may have left a queue.
 	case lower, !b.settled, higher && (slower || b.guessed() || r.doubt && !r.shared()):
 		mayQueue := r.shared() && (higher || lower) || !b.settled && r.limit > 0.6*r.capacity*f.latency
