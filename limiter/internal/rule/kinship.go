@@ -166,7 +166,7 @@ func (r *Rule) judge(t *trial) verdict {
 		return longer
 	case theirs < leastSlack:
 		return unknown
-	case long && own < theirs/4 && own+4*doubt < theirs:
+	case long && own < theirs/4 && own+4*doubt < theirs*(1-2.5/math.Sqrt(t.own.count)): // a few calls may miss a short queue by luck
 		return shorter
 	case own > least && own > theirs/2 && own < 2*theirs:
 		return alike
