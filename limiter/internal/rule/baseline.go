@@ -32,7 +32,10 @@ func (b *baseline) observe(w *window) {
 		b.ceiling = math.Inf(1)
 	}
 	b.block.add(w)
-	if k := &b.block; !b.settled && k.count >= 12 && k.length >= max(0.1, 4*k.latency()) && k.timeouts == 0 && k.balanced() {
+	k := &b.block
+	// A busy route need not wait, and until it settles each of its calls takes the group's lock.
+	plenty := k.count >= 12 && k.length >= 0.1 || k.count >= memory
+	if !b.settled && plenty && k.length >= 4*k.latency() && k.timeouts == 0 && k.balanced() {
 		b.replace(k)
 		b.settled, b.ceiling = true, b.drifted()
 		b.rate = k.started / k.length
