@@ -79,11 +79,17 @@ type membership struct {
 // exchange brings the group and the route up to date with each other. A healthy
 // route stays out of it, and so takes no lock that others do.
 func (r *Rule) exchange() {
-	was, ended, troubled := r.reported, r.unreported, r.troubled()
-	if r.unreported = (delays{}); !troubled && !was.troubled {
+	ended, troubled := r.unreported, r.troubled()
+	if r.unreported = (delays{}); troubled || r.reported.troubled {
+		r.swapNews(troubled, ended)
+	} else {
 		r.unit = r.base.latency
-		return
 	}
+}
+
+// swapNews is apart so that its large frame does not grow the stack of a healthy call.
+func (r *Rule) swapNews(troubled bool, ended delays) {
+	was := r.reported
 	if !was.troubled || r.state == free && r.usualRate == 0 && r.base.rate > 0 {
 		r.beginKinship()
 	}
