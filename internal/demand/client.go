@@ -7,6 +7,8 @@ import (
 	"time"
 
 	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
 
 	"github.com/spillway/spillway/internal/credit"
 )
@@ -88,11 +90,28 @@ func (s *ClientStream) CloseSend() error {
 func (s *ClientStream) RecvMsg(m any) error {
 	err := s.ClientStream.RecvMsg(m)
 	if err == io.EOF { //nolint:errorlint // An error that wraps io.EOF is a failure.
-		// grpc-go also says this when a retry fails while it sends the messages
-		// again. Asking once more gives the status, or io.EOF if that is OK.
-		err = s.ClientStream.RecvMsg(m)
+		err = s.confirmEnd(m)
 	}
 	return s.call.stall.explain(err)
+}
+
+// confirmEnd checks an io.EOF, which grpc-go also gives when a retry fails while it
+// sends the messages again. Asking once more gives the status, or io.EOF if that is
+// OK. If the server never answered there may be no status, and asking would hang.
+func (s *ClientStream) confirmEnd(m any) error {
+	if s.call.Live.Err() == nil || s.answered() {
+		return s.ClientStream.RecvMsg(m)
+	}
+	if err := s.call.Context.Err(); err != nil {
+		return status.FromContextError(err).Err()
+	}
+	return status.Error(codes.Unavailable, "the stream broke while gRPC was retrying it")
+}
+
+// answered reports whether the server sent anything on a call that has ended.
+func (s *ClientStream) answered() bool {
+	header, _ := s.Header()
+	return header != nil || len(s.Trailer()) > 0
 }
 
 // Context returns the stream's context.
